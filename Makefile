@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := store precompute train evaluate cli
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	$(BIN)/lookonce demo
+
+test: .venv/installed
+	$(BIN)/pytest
+
+# mypy cannot follow the package-dir mapping, so it reads the folders through links under their installed name.
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	links=$$(mktemp -d) && trap 'rm -r "$$links"' EXIT && mkdir "$$links/lookonce" \
+	&& for package in $(PACKAGES); do ln -s "$(CURDIR)/$$package" "$$links/lookonce/"; done \
+	&& cd "$$links" && "$(CURDIR)/$(BIN)/mypy" --config-file "$(CURDIR)/pyproject.toml" \
+		--cache-dir "$(CURDIR)/.mypy_cache" -p lookonce
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable ".[dev]"
+	touch $@

@@ -1,0 +1,114 @@
+"""Finding a model's files, on disk or on the hub, and naming the exact version for provenance."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from lookonce.store.disk import sha256_of_file, sha256_of_value
+from lookonce.store.errors import LookonceError, first_line, listing
+
+DESCRIPTION_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
+_WEIGHT_FORMATS = ("model*.safetensors", "pytorch_model*.bin")
+_QUIET_SECONDS = 2
+_HUB_NAME = re.compile(r"[\w][\w.-]*(/[\w.-]+)?")
+
+
+class _LateBar(tqdm):
+    """Shows a real download, and nothing for files that are already here."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"delay": _QUIET_SECONDS, "leave": False})
+
+    def refresh(self, *arguments: Any, **options: Any) -> None:
+        if not self.disable and time.time() - self.start_t > _QUIET_SECONDS:
+            super().refresh(*arguments, **options)
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """A hub name or a local path, with what to tell the user if it fails."""
+
+    name: str
+    option: str
+    alternatives: str
+
+    @property
+    def is_local(self) -> bool:
+        return Path(self.name).exists()
+
+    @property
+    def address(self) -> str:
+        """The name that finds the model again from any working folder."""
+        return str(Path(self.name).resolve()) if self.is_local else self.name
+
+    def error(self, reason: str) -> LookonceError:
+        return LookonceError(f"{self.option} {self.name}: {reason}. Use another, such as {self.alternatives}.")
+
+    def local_revision(self) -> str:
+        path = Path(self.name)
+        if path.is_file():
+            return sha256_of_file(path)
+        patterns = DESCRIPTION_FILES + _WEIGHT_FORMATS
+        return sha256_of_value({file.name: sha256_of_file(file) for pattern in patterns for file in path.glob(pattern)})
+
+    def fetch(self, revision: str | None = None, files: Sequence[str] | None = None) -> tuple[Path, str]:
+        """The local path and its revision. By default it gets what transformers needs, in one weight format."""
+        if self.is_local:
+            found = self.local_revision()
+            if revision not in (None, found):
+                raise self.error("its files have changed since they were first used")
+            return Path(self.name), found
+        folder = self.download(files or [*DESCRIPTION_FILES, _WEIGHT_FORMATS[0]], revision)
+        if not files and not any(folder.glob(_WEIGHT_FORMATS[0])):
+            self.download([_WEIGHT_FORMATS[1]], folder.name)
+        return folder, folder.name
+
+    def download(self, files: Sequence[str], revision: str | None = None) -> Path:
+        from huggingface_hub import snapshot_download
+
+        if not _HUB_NAME.fullmatch(self.name):
+            raise self.error("there is no such file or folder")
+        try:
+            wanted: dict[str, Any] = {"revision": revision, "allow_patterns": list(files), "ignore_patterns": "*/*"}
+            return Path(snapshot_download(self.name, tqdm_class=_LateBar, **wanted))
+        except Exception as error:  # the hub client and its HTTP library share no base class
+            raise self.error(f"it is not on disk, and cannot be downloaded ({first_line(error)})") from None
+
+    @contextmanager
+    def quiet(self) -> Iterator[None]:
+        """Keeps transformers' chatter out of our output."""
+        from transformers.utils import logging
+
+        verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        try:
+            yield
+        finally:
+            logging.set_verbosity(verbosity)
+            if bars:
+                logging.enable_progress_bar()
+
+    @contextmanager
+    def loading(self, expected: str) -> Iterator[None]:
+        """Turns transformers' many errors into one."""
+        try:
+            with self.quiet():
+                yield
+        except (LookonceError, MemoryError):
+            raise
+        except Exception as error:
+            raise self.error(f"it cannot be loaded as {expected} ({first_line(error)})") from None
+
+    def load_weights(self, auto_class: Any, folder: Path, **options: Any) -> Any:
+        """transformers fills missing tensors with random numbers. We refuse them."""
+        model, report = auto_class.from_pretrained(folder, output_loading_info=True, trust_remote_code=False, **options)
+        if report["missing_keys"]:
+            raise self.error(f"its weights lack {listing(sorted(report['missing_keys']), 3)}")
+        return model

@@ -1,0 +1,114 @@
+"""An open store."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from lookonce.store import records
+from lookonce.store.disk import StrPath
+from lookonce.store.errors import LookonceError, listing
+from lookonce.store.feature_sets import DESCRIPTION, FeatureSet, Kind
+from lookonce.store.image_ids import ImageNames
+from lookonce.store.shards import ShardTable
+from lookonce.store.words import WordVectors
+
+FORMAT_VERSION = 1
+MARKER = "store.json"
+
+
+class Store:
+    """Reads the HDF5 shards. It holds no open file, and sees what was there when each table was first used."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.images = ShardTable(path / "images", records.IMAGES)
+        self.questions = ShardTable(path / "questions", records.QUESTIONS)
+        found = [FeatureSet.load(file.parent) for file in (path / "sets").glob(f"[!.]*/{DESCRIPTION}")]
+        self.sets = sorted(found, key=lambda feature_set: feature_set.created)
+
+    @classmethod
+    def open(cls, path: StrPath) -> "Store":
+        path = Path(path)
+        try:
+            version = int(json.loads((path / MARKER).read_text())["format_version"])
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            raise LookonceError(
+                f"{path} is not a Lookonce store: it has no readable {MARKER}. "
+                "Make a store in a new or empty folder with 'lookonce precompute' or 'lookonce import'."
+            ) from None
+        if version > FORMAT_VERSION:
+            raise LookonceError(f"{path} has format version {version}, which is newer than ours. Upgrade Lookonce.")
+        return cls(path)
+
+    def named(self, name: str) -> FeatureSet:
+        for feature_set in self.sets:
+            if feature_set.name == name:
+                return feature_set
+        names = listing(feature_set.name for feature_set in self.sets) or "none"
+        raise LookonceError(f"{self.path} has no feature set named {name}. It has: {names}.")
+
+    def choose(self, kind: Kind, use: Sequence[str] = ()) -> FeatureSet | None:
+        """The set of this kind that `use` names, or else the only one."""
+        named = [found for found in map(self.named, dict.fromkeys(use)) if found.kind == kind]
+        candidates = named or [found for found in self.sets if found.kind == kind]
+        if len(candidates) > 1:
+            raise LookonceError(
+                f"{self.path} has several sets of {kind}: {listing(found.name for found in candidates)}. "
+                "Choose one with --use NAME. (Files that belong together become one set if imported in one call.)"
+            )
+        return candidates[0] if candidates else None
+
+    def image_names(self) -> ImageNames:
+        return ImageNames(self.images.read(["image_id", "name"]))
+
+    def find_image(self, key: str) -> int:
+        """The id of the image with this id or name."""
+        names = self.image_names()
+        if (image_id := names.identify(key)) not in names:
+            raise LookonceError(
+                f"{self.path} has no image {key}. Give an id or a file name that it has, or add the image."
+            )
+        return image_id
+
+    def identify_images(self, questions: pl.DataFrame) -> pl.DataFrame:
+        """Turns a question file's `image` keys into an `image_id` column."""
+        names = self.image_names()
+        ids = {key: names.identify(key) for key in questions["image"].unique()}
+        return questions.with_columns(image_id=pl.col("image").replace_strict(ids, return_dtype=pl.Int64))
+
+    def per_image(
+        self, feature_set: FeatureSet, image_ids: pl.Series | None = None, columns: Sequence[str] | None = None
+    ) -> pl.DataFrame:
+        """A set's rows, without those computed from bytes that the image no longer has."""
+        where = None if image_ids is None else pl.col("image_id").is_in(image_ids.implode())
+        rows = feature_set.table.read(columns and [*columns, "digest"], where)
+        if not feature_set.is_imported:
+            current = self.images.read(["image_id", "digest"], where)
+            rows = rows.join(current, on=["image_id", "digest"], how="semi", maintain_order="left")
+        return rows.drop("digest")
+
+    def captions(self, feature_set: FeatureSet, questions: pl.DataFrame) -> pl.Series:
+        """The caption that each question reads, or null."""
+        asked = questions.select("question_id", "image_id")
+        if feature_set.keyed_by == "image":
+            rows = self.per_image(feature_set, asked["image_id"])
+            return asked.join(rows, on="image_id", how="left", maintain_order="left")["caption"]
+        rows = feature_set.table.read()
+        untied = rows.filter(pl.col("image_id") == records.NO_IMAGE).select("question_id", untied="caption")
+        return (
+            asked.join(rows, on=["question_id", "image_id"], how="left", maintain_order="left")
+            .join(untied, on="question_id", how="left", maintain_order="left")
+            .select(pl.coalesce("caption", "untied"))
+            .to_series()
+        )
+
+    def question_captions(self, feature_set: FeatureSet, image_id: int) -> dict[str, str]:
+        """The captions of an image's stored questions, by the question's text."""
+        questions = self.questions.read(where=pl.col("image_id") == image_id)
+        return dict(questions.select("question", self.captions(feature_set, questions)).drop_nulls().iter_rows())
+
+    def word_vectors(self, feature_set: FeatureSet) -> WordVectors:
+        rows = feature_set.table.read()
+        return WordVectors(rows["word"], rows["vector"].to_numpy().reshape(len(rows), feature_set.dimensions))

@@ -1,0 +1,93 @@
+"""Users' JSON, JSON Lines and TSV files, plain or gzipped, as a stream of records."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from lookonce.store.errors import LookonceError, first_line
+
+
+@dataclass(frozen=True)
+class Record:
+    """One JSON value, with the place that an error should name."""
+
+    where: str
+    value: Any
+    key: str | None = None  # the first column of a TSV row, or a dictionary's key
+
+    def parse(self, shape: Any, expected: str) -> Any:
+        try:
+            return msgspec.convert(self.value, shape, strict=False)
+        except msgspec.ValidationError as error:
+            raise LookonceError(f"{self.where}: {error}. Expected {expected}.") from None
+
+    def items(self, field: str | None = None) -> Iterator["Record"]:
+        """The entries of a list, or of the list under `field`. Any other value is itself the one entry."""
+        value = self.value.get(field, self.value) if isinstance(self.value, dict) else self.value
+        if not isinstance(value, list):
+            yield self
+            return
+        for number, item in enumerate(value, 1):
+            yield Record(f"{self.where}, record {number}", item)
+
+    def entries(self) -> Iterator["Record"]:
+        """The entries of a dictionary, each with its key."""
+        return (Record(f"{self.where}, key {key}", value, key.strip()) for key, value in self.value.items())
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            yield from file
+    except UnicodeDecodeError:
+        raise LookonceError(f"{path} is not UTF-8 text. Save it as UTF-8; if it is gzipped, name it .gz.") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise LookonceError(f"{path} is not a whole gzip file ({first_line(error)}). Fetch it again.") from None
+    except OSError as error:
+        raise LookonceError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+
+
+def read_records(path: Path) -> Iterator[Record]:
+    """One record for a JSON document, and one per line for JSON Lines and for `key<TAB>JSON` rows."""
+    lines = ((number, line) for number, line in enumerate(read_lines(path), 1) if not line.isspace())
+    head = [line for line in (next(lines, None), next(lines, None)) if line]
+    if not head:
+        raise LookonceError(f"{path} is empty. Check the path, or fetch the file again.")
+    opening = head[0][1].lstrip()
+    if opening[0] not in "[{":
+        yield from (_tsv_row(f"{path}, line {number}", line) for number, line in chain(head, lines))
+    elif len(head) > 1 and _is_json(opening):
+        yield from (_json(f"{path}, line {number}", line) for number, line in chain(head, lines))
+    else:
+        yield _json(str(path), "".join(line for _, line in chain(head, lines)))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
+
+
+def _json(where: str, text: str, key: str | None = None) -> Record:
+    try:
+        return Record(where, msgspec.json.decode(text), key)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise LookonceError(f"{where} is not valid JSON ({error}). Mend it, or fetch the file again.") from None
+
+
+def _tsv_row(where: str, line: str) -> Record:
+    key, tab, cell = line.partition("\t")
+    if not tab or not key.strip():
+        raise LookonceError(
+            f"{where} is neither JSON nor a row of an id, a tab and JSON. Check that it is the right file."
+        )
+    return _json(where, cell, key.strip())
