@@ -1,0 +1,5 @@
+"""Scores for predictions."""
+
+from lookonce.evaluate.scoring import score
+
+__all__ = ["score"]

@@ -1,0 +1,81 @@
+"""The word-vector stage: one vector for each distinct word of the questions, objects, attributes and captions."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from lookonce.precompute import fasttext_files
+from lookonce.precompute.recipes import TRAIN_VECTORS, Recipe
+from lookonce.store.disk import partial_path, sha256_of_file
+from lookonce.store.feature_sets import FeatureSet
+from lookonce.store.messages import say
+from lookonce.store.reading import Store
+from lookonce.store.shards import SHARD_ROWS
+from lookonce.store.words import distinct_words, objects_text, split_words
+from lookonce.store.writing import add_set
+
+_MODEL_FILE = "model.bin"
+
+
+def _texts(store: Store) -> Iterator[pl.Series]:
+    """Captions that saw a question are left out: they often hold its answer, which would shape trained vectors."""
+    yield store.questions.read(["question"])["question"]
+    for chunk in store.images.read(["image_id"]).iter_slices(SHARD_ROWS):
+        for found in store.sets:
+            if found.keyed_by == "image":
+                rows = store.per_image(found, chunk["image_id"])
+                yield rows["caption"] if found.kind == "captions" else objects_text(rows["objects"])
+
+
+def missing_words(store: Store, recipe: Recipe) -> list[str]:
+    words = {word for texts in _texts(store) for word in distinct_words(texts)}
+    stored = recipe.feature_set.table.read(["word"])["word"] if recipe.feature_set else []
+    return sorted(words.difference(stored))
+
+
+def find_model(recipe: Recipe) -> tuple[Path, str] | None:
+    """The model's file and revision, or None if it is yet to be trained."""
+    if recipe.model == TRAIN_VECTORS:
+        return (recipe.feature_set.folder / _MODEL_FILE, str(recipe.revision)) if recipe.feature_set else None
+    if Path(recipe.model).is_dir():
+        raise recipe.source.error("it is a folder, not a file")
+    path, revision = recipe.source.fetch(recipe.revision, [_MODEL_FILE])
+    path = path if recipe.source.is_local else path / _MODEL_FILE
+    if not path.exists():
+        raise recipe.source.error(f"it has no {_MODEL_FILE}")
+    fasttext_files.check_file(path)
+    return path, revision
+
+
+def add_vectors(store: Store, recipe: Recipe, model: tuple[Path, str] | None, words: list[str]) -> None:
+    """A trained model is fitted once, so that a word's vector never changes. Later words get theirs from n-grams."""
+    with partial_path(store.path / "sets") as folder:
+        provenance = {"model": recipe.source.address, "settings": {}}
+        if model is None:
+            say("Training word vectors on the store's text.")
+            folder.mkdir()
+            sentences = (sentence for texts in _texts(store) for sentence in split_words(texts).list.join(" "))
+            fasttext_files.train_model(filter(None, sentences), folder / _MODEL_FILE)
+            model = folder / _MODEL_FILE, sha256_of_file(folder / _MODEL_FILE)
+        if recipe.model == TRAIN_VECTORS:
+            provenance = {"model": TRAIN_VECTORS, "settings": fasttext_files.TRAINING_SETTINGS}
+        path, revision = model
+        say(f"Looking up {len(words):,} words in {path.name}.")
+        matrix = fasttext_files.look_up(path, words)
+        if unknown := int((~matrix.any(axis=1)).sum()):
+            say(f"{unknown:,} of them have no vector there, and will count for nothing in similarities.")
+        target = recipe.feature_set or FeatureSet.create(
+            folder, "vectors", "word", provenance | {"revision": revision}, matrix.shape[1]
+        )
+        target.table.append(pl.DataFrame({"word": words, "vector": matrix}))
+        if recipe.feature_set is None:
+            add_set(store, target, "trained-vectors" if recipe.model == TRAIN_VECTORS else Path(recipe.model).name)
+
+
+def embed_words(vectors: FeatureSet, words: list[str]) -> np.ndarray:
+    """Vectors for words that the store has not seen, from the model that made the set."""
+    model = find_model(Recipe.of(vectors))
+    assert model is not None
+    return fasttext_files.look_up(model[0], words)
