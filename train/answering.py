@@ -1,0 +1,157 @@
+"""`predict` and `ask`: a finished run's answers, from prompts built exactly as it built them."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from lookonce.store.disk import StrPath
+from lookonce.store.errors import LookonceError
+from lookonce.store.feature_sets import FeatureSet
+from lookonce.store.hardware import Precision, import_torch
+from lookonce.store.image_ids import digest_of, id_of_name
+from lookonce.store.messages import is_main_process, say
+from lookonce.store.question_files import public_id, read_questions, write_predictions
+from lookonce.store.reading import Store
+from lookonce.store.records import NO_DIGEST, flatten_objects
+from lookonce.train.dataset import token_arrays
+from lookonce.train.features import Embed, Features, Sets, read_features, settle_options, with_vectors
+from lookonce.train.prompting import build_prompts
+from lookonce.train.runs import Run
+from lookonce.train.tokenizing import Tokenizer, reader_source
+
+Look = Callable[[Path, FeatureSet, str | None, str | None], pl.Series]  # lookonce.precompute.look_at
+
+
+def predict(
+    run: StrPath,
+    questions: StrPath,
+    out: StrPath | None = None,
+    *,
+    store: StrPath | None = None,
+    use: Sequence[str] = (),
+    overwrite: bool = False,
+    device: str | None = None,
+    precision: Precision | None = None,
+) -> list[dict[str, Any]]:
+    """Answers in VQA's submission format, which are also written to `out`.
+
+    `store` replaces the run's own store, and `use` names sets to read in place of those that it trained on.
+    """
+    opened = Run.open(run)
+    if out is not None:
+        _require_writable(Path(out), overwrite)
+    source, sets = _open_features(opened, store, use)
+    asked = source.identify_images(read_questions(questions))
+    answered = _answer(opened, asked, read_features(source, sets, asked), device, precision)
+    answers = dict(answered.select("question_id", "answer").iter_rows())
+    if out is not None and is_main_process():
+        write_predictions(Path(out), answers)
+    return [{"question_id": public_id(key), "answer": answer} for key, answer in answers.items()]
+
+
+def _require_writable(out: Path, overwrite: bool) -> None:
+    if out.is_dir():
+        raise LookonceError(f"--out {out} is a folder. Name a file, such as {out / 'predictions.json'}.")
+    if out.exists() and not overwrite:
+        raise LookonceError(f"--out {out} already exists. Choose another name, or pass --overwrite.")
+
+
+def ask(
+    run: StrPath,
+    image: StrPath | int,
+    question: str,
+    *,
+    store: StrPath | None = None,
+    use: Sequence[str] = (),
+    caption: str | None = None,
+    captioner: str | None = None,
+    detector: str | None = None,
+    device: str | None = None,
+    precision: Precision | None = None,
+    look: Look | None = None,
+    embed: Embed | None = None,
+) -> dict[str, Any]:
+    """The `answer` and the `prompt` for one question about a cached image or a file. The store is not changed.
+
+    For a new file pass `look=lookonce.precompute.look_at`, and for new words `embed=lookonce.precompute.embed_words`.
+    `captioner` and `detector` stand in for sets that were imported, and `caption` replaces the caption.
+    """
+    if not (question := " ".join(question.split())):
+        raise LookonceError("The question is empty. Give one, in quotes.")
+    opened, path = Run.open(run), Path(str(image))
+    source, sets = _open_features(opened, store, use)
+    image_id = _cached_file(source, path) if path.is_file() else source.find_image(str(image))
+    asked = pl.DataFrame({"question_id": ["1"], "image_id": [image_id or 0], "question": [question]})
+
+    def column(found: FeatureSet, model: str | None) -> pl.Series:
+        if image_id is not None and len(cached := _cached_column(source, found, image_id, question)):
+            return cached
+        if found.keyed_by == "question" and not (model and path.is_file()):
+            raise LookonceError(
+                f"The captions in {found.name} were each written for one question, and this is not one of them. "
+                "Give a caption with --caption TEXT, or an image file and a --captioner."
+            )
+        if not path.is_file():
+            raise LookonceError(f"The set {found.name} lacks image {image}. Add it with precompute, or give its file.")
+        if look is None:
+            raise LookonceError(f"{path} is not in the store. Pass look=lookonce.precompute.look_at to look at it.")
+        return look(path, found, model, device)
+
+    captions = objects = None
+    if "captions" in sets:
+        captions = column(sets["captions"], captioner) if caption is None else pl.Series([caption])
+    if "objects" in sets:
+        objects = flatten_objects(asked.select("image_id", objects=column(sets["objects"], detector)))
+    features = with_vectors(Features(captions, objects), source, sets, asked["question"], embed)
+    return _answer(opened, asked, features, device, precision).select("answer", "prompt").row(0, named=True)
+
+
+def _cached_file(store: Store, path: Path) -> int | None:
+    """By its bytes, or by its name if the store has only imported features for that name."""
+    same_name = (pl.col("digest") == NO_DIGEST) & (pl.col("image_id") == id_of_name(path.name))
+    same_bytes = pl.col("digest") == pl.lit(digest_of(path.read_bytes()), pl.UInt64)
+    return next(iter(store.images.read(["image_id", "digest"]).filter(same_bytes | same_name)["image_id"]), None)
+
+
+def _cached_column(store: Store, found: FeatureSet, image_id: int, question: str) -> pl.Series:
+    if found.keyed_by == "question":
+        return pl.Series([store.question_captions(found, image_id).get(question)], dtype=pl.String).drop_nulls()
+    return store.per_image(found, pl.Series([image_id]))["caption" if found.kind == "captions" else "objects"]
+
+
+def _open_features(run: Run, store: StrPath | None, use: Sequence[str]) -> tuple[Store, Sets]:
+    """Finds the run's sets by how they were made, so that a name that now means something else is not trusted."""
+    if store is None and not Path(run.store).exists():
+        raise LookonceError(f"{run.folder} was trained on {run.store}, which is gone. Say where it is with --store.")
+    opened = Store.open(store or run.store)
+    named = {found.kind for found in map(opened.named, use)}
+    sets: Sets = {}
+    for kind, trained_on in run.features.items():
+        same = next((found for found in opened.sets if found.fingerprint == trained_on["fingerprint"]), None)
+        if not (found := opened.choose(kind, use) if kind in named else same):
+            raise LookonceError(
+                f"{opened.path} lacks the {kind} that {run.folder} was trained on ({trained_on['name']}). "
+                "Add them, or name another set to read with --use NAME."
+            )
+        if found is not same:
+            say(f"Reading {kind} from {found.name}. The run was trained on {trained_on['name']}.")
+        sets[kind] = found
+    return opened, sets
+
+
+def _answer(
+    run: Run, questions: pl.DataFrame, features: Features, device: str | None, precision: Precision | None
+) -> pl.DataFrame:
+    import_torch()
+    from lookonce.train.decoding import answer_all
+    from lookonce.train.models import load_trained
+    from lookonce.train.processes import join_processes
+
+    tokenizer = Tokenizer(reader_source(str(run.model_folder)))
+    prompts = build_prompts(questions, features, settle_options(run.prompts, features), tokenizer)
+    accelerator, hardware = join_processes(device, precision)
+    reader, sources = load_trained(run, hardware), token_arrays(prompts)
+    answers = answer_all(reader, tokenizer, sources, run.max_answer_tokens, accelerator, show_progress=len(sources) > 1)
+    return prompts.with_columns(answer=pl.Series(answers))

@@ -1,0 +1,48 @@
+"""How much memory a run may use, and how much it is using."""
+
+import resource
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import torch
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / 1e9:.1f} GB"
+
+
+@dataclass(frozen=True)
+class Budget:
+    """For the whole process: its resident memory on a processor, and what torch holds on a GPU."""
+
+    device: torch.device
+    limit: int
+
+    @classmethod
+    def of(cls, device: str, wanted: int | None, sharing: int = 1) -> "Budget":
+        """No more than is free. `sharing` processes divide the machine's own memory."""
+        place = torch.device(device)
+        free = torch.cuda.mem_get_info(place)[0] if place.type == "cuda" else _free_main_memory() // sharing
+        available = cls(place, 0).used() + free
+        return cls(place, min(wanted or available, available))
+
+    def used(self) -> int:
+        if self.device.type == "cuda":
+            return torch.cuda.memory_reserved(self.device)
+        return psutil.Process().memory_info().rss
+
+    def peak(self) -> int:
+        """Since the process started."""
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_reserved(self.device)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _free_main_memory() -> int:
+    """A container's limit is hidden from the system's own figure."""
+    free, limit = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")
+    if limit.exists() and (text := limit.read_text().strip()).isdigit():
+        return min(free, int(text) - psutil.Process().memory_info().rss)
+    return free

@@ -1,0 +1,194 @@
+"""T5 and Flan-T5 through our own forward pass, over transformers' weights."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+from lookonce.store.hardware import Precision
+from lookonce.train import t5_layers as layers
+from lookonce.train.dropout import draw_noise, zero_some
+from lookonce.train.examples import Example
+from lookonce.train.packing import Grid, pack_answers, pack_tokens
+from lookonce.train.reader import Reader
+from lookonce.train.t5_layers import Style, Weights
+
+_MASKED = -1e9
+_NO_NOISE = (None, None)
+
+
+@cache
+def _compiled(sublayer: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return torch.compile(sublayer, fullgraph=True, dynamic=True)
+
+
+@dataclass
+class _Pass:
+    """One forward pass: its dropout, and how each sublayer is run."""
+
+    style: Style
+    rate: float = 0.0
+    seed: int = 0
+    checkpointing: bool = False
+    compiled: bool = False
+    draws: Iterator[int] = field(default_factory=count)
+
+    def sublayer(
+        self, function: Callable[..., Tensor], inner_shape: Sequence[int], states: Tensor, *arguments: Any
+    ) -> Tensor:
+        seed, function = (self.seed, next(self.draws)), _compiled(function) if self.compiled else function
+
+        def run(states: Tensor) -> Tensor:
+            shapes = [inner_shape, states.shape]
+            noises = draw_noise(shapes, self.rate, seed, states.device) if self.rate else _NO_NOISE
+            return function(states, *arguments, noises, self.style)
+
+        return (
+            checkpoint(run, states, use_reentrant=False, preserve_rng_state=False)
+            if self.checkpointing
+            else run(states)
+        )
+
+    def dropout(self, states: Tensor) -> Tensor:
+        if not self.rate:
+            return states
+        [noise] = draw_noise([states.shape], self.rate, (self.seed, next(self.draws)), states.device)
+        return zero_some(states, noise) * self.style.keep_scale
+
+
+def _mask(visible: Tensor) -> Tensor:
+    return torch.where(visible, 0.0, _MASKED)
+
+
+class FastT5(Reader):
+    can_compile = True
+
+    @staticmethod
+    def supports(model: Any) -> bool:
+        return model.config.model_type == "t5" and model.config.dense_act_fn in layers.ACTIVATIONS
+
+    def __init__(self, model: Any, precision: Precision) -> None:
+        super().__init__(model, precision)
+        self.config = model.config
+        self.compiled = False
+
+    def configure(self, *, checkpointing: bool, compiled: bool) -> None:
+        self.checkpointing, self.compiled = checkpointing, compiled
+
+    def cells(self, examples: Sequence[Example]) -> tuple[int, int]:
+        return super().cells(examples)[0], sum(example.target_tokens for example in examples)
+
+    def forward(self, examples: Sequence[Example], seed: int) -> Tensor:
+        rate, device = self.config.dropout_rate if self.training else 0.0, self.model.device
+        tokens, grid = pack_tokens([example.source for example in examples], device)
+        trees = pack_answers(examples, self.config.decoder_start_token_id, device)
+        # torch.compile would build a separate kernel for a dimension of size 1.
+        compiled = self.compiled and min(trees.depths.shape) > 1
+        run = _Pass(self._style(rate), rate, seed, self.checkpointing, compiled)
+
+        # One lookup, because each gives a dense gradient the size of the vocabulary.
+        embedded = run.dropout(self.model.shared(torch.cat([tokens, trees.tokens])))
+        sources, states = embedded.split([len(tokens), len(trees.tokens)])
+        memory = self._encode(sources, grid, self._weights(self.model.encoder), run)
+
+        distances = trees.depths[:, None, :] - trees.depths[:, :, None]
+        bias = self._position_bias(self.model.decoder, distances) + _mask(trees.sees)[:, None]
+        memory_bias = _mask(grid.cell_is_real)[:, None]
+        cross_shape = (len(examples), trees.depths.shape[1] * self.config.num_heads, memory.shape[1])
+        for own, cross, dense in self._weights(self.model.decoder):
+            states = run.sublayer(layers.self_attention, bias.shape, states, own, trees.grid, bias)
+            states = run.sublayer(layers.cross_attention, cross_shape, states, cross, trees.grid, memory, memory_bias)
+            states = run.sublayer(layers.feed_forward, (len(states), self.config.d_ff), states, dense)
+        log_chances = self._logits(states, self.model.lm_head.weight, run).log_softmax(-1, dtype=torch.float32)
+        return -log_chances[trees.nodes, trees.labels] @ trees.weights
+
+    @torch.inference_mode()
+    def answer(self, batches: Iterable[Sequence[np.ndarray]], max_tokens: int) -> Iterator[list[list[int]]]:
+        encoder, decoder = (self._weights(stack, cast=True) for stack in (self.model.encoder, self.model.decoder))
+        head, run = self.model.lm_head.weight.to(self.dtype), _Pass(self._style(0.0))
+        for sources in batches:
+            tokens, grid = pack_tokens(sources, self.model.device)
+            memory = self._encode(self.model.shared(tokens), grid, encoder, run)
+            yield self._decode(memory, _mask(grid.cell_is_real)[:, None], decoder, head, run, max_tokens)
+
+    def _encode(self, states: Tensor, grid: Grid, blocks: list[list[Weights]], run: _Pass) -> Tensor:
+        positions = torch.arange(grid.cell_is_real.shape[1], device=states.device)
+        bias = self._position_bias(self.model.encoder, (positions - positions[:, None])[None])
+        bias = bias + _mask(grid.cell_is_real)[:, None, None]
+        for own, dense in blocks:
+            states = run.sublayer(layers.self_attention, bias.shape, states, own, grid, bias)
+            states = run.sublayer(layers.feed_forward, (len(states), self.config.d_ff), states, dense)
+        return grid.pad(run.dropout(layers.norm(states, self.model.encoder.final_layer_norm.weight, run.style)))
+
+    def _decode(
+        self,
+        memory: Tensor,
+        memory_bias: Tensor,
+        blocks: list[list[Weights]],
+        head: Tensor,
+        run: _Pass,
+        max_tokens: int,
+    ) -> list[list[int]]:
+        """Greedy. A row leaves the batch as soon as its answer ends."""
+        rows = torch.arange(len(memory), device=memory.device)
+        answers = rows.new_full((len(rows), max_tokens), self.config.pad_token_id)
+        tokens = torch.full_like(rows, self.config.decoder_start_token_id)
+        pasts: list[list[Tensor]] = [[] for _ in blocks]
+        for step in range(max_tokens):
+            bias = self._position_bias(self.model.decoder, torch.arange(-step, 1, device=rows.device)[None, None])
+            states = self.model.shared(tokens)
+            for (own, cross, dense), past in zip(blocks, pasts, strict=True):
+                states = layers.self_attention_step(states, own, past, bias, run.style)
+                states = layers.cross_attention(states, cross, None, memory, memory_bias, _NO_NOISE, run.style)
+                states = layers.feed_forward(states, dense, _NO_NOISE, run.style)
+            answers[rows, step] = tokens = self._logits(states, head, run).argmax(-1)
+            going = (tokens != self.config.eos_token_id).nonzero()[:, 0]
+            if not len(going):
+                break
+            if len(going) < len(rows):
+                rows, tokens, memory, memory_bias = (
+                    part.index_select(0, going) for part in (rows, tokens, memory, memory_bias)
+                )
+                pasts = [[part.index_select(0, going) for part in past] for past in pasts]
+        return answers[:, : step + 1].tolist()
+
+    def _logits(self, states: Tensor, head: Tensor, run: _Pass) -> Tensor:
+        weight = self.model.decoder.final_layer_norm.weight
+        if self.config.scale_decoder_outputs:
+            weight = weight * self.config.d_model**-0.5
+        return F.linear(run.dropout(layers.norm(states, weight, run.style)), head.to(self.dtype))
+
+    def _position_bias(self, stack: Any, distances: Tensor) -> Tensor:
+        """From key position minus query position, [batch, queries, keys], to [batch, heads, queries, keys]."""
+        attention = stack.block[0].layer[0].SelfAttention
+        buckets = attention._relative_position_bucket(
+            distances,
+            bidirectional=not attention.is_decoder,
+            num_buckets=self.config.relative_attention_num_buckets,
+            max_distance=self.config.relative_attention_max_distance,
+        )
+        return attention.relative_attention_bias(buckets).permute(0, 3, 1, 2).contiguous()
+
+    def _weights(self, stack: Any, cast: bool = False) -> list[list[Weights]]:
+        """For each block, for each sublayer. `cast` converts the matrices now, for use many times over."""
+        return [
+            [
+                {
+                    name: weight.to(self.dtype) if cast and weight.ndim == 2 else weight
+                    for name, weight in layers.sublayer_weights(sublayer).items()
+                }
+                for sublayer in block.layer
+            ]
+            for block in stack.block
+        ]
+
+    def _style(self, rate: float) -> Style:
+        config = self.config
+        return Style(config.num_heads, config.layer_norm_epsilon, config.dense_act_fn, self.dtype, 1 / (1 - rate))

@@ -1,0 +1,116 @@
+"""Choosing a store's feature sets, and reading what a list of questions needs from them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from lookonce.store.errors import LookonceError, listing
+from lookonce.store.feature_sets import FeatureSet, Kind
+from lookonce.store.reading import Store
+from lookonce.store.records import flatten_objects
+from lookonce.store.words import WordVectors, object_phrase
+from lookonce.train.settings import PromptOptions
+
+Sets = dict[Kind, FeatureSet]
+Embed = Callable[[FeatureSet, list[str]], np.ndarray]  # lookonce.precompute.embed_words
+
+
+@dataclass(frozen=True)
+class Features:
+    captions: pl.Series | None = None  # one for each question
+    objects: pl.DataFrame | None = None  # one row per object, with its image_id
+    vectors: WordVectors | None = None
+
+
+def choose_sets(store: Store, options: PromptOptions, use: Sequence[str]) -> Sets:
+    """Only the kinds that these prompts read, so that an unused kind never needs a --use."""
+    sets: Sets = {}
+    if options.captions and (captions := store.choose("captions", use)):
+        sets["captions"] = captions
+    if options.format != "none":
+        if objects := store.choose("objects", use):
+            sets["objects"] = objects
+        elif options.format or options.rank:
+            raise LookonceError(
+                f"{store.path} has no objects. Add some with precompute or import, or pass --format none."
+            )
+    if "objects" in sets and options.rank in ("similarity", "mixed"):
+        if not (vectors := store.choose("vectors", use)):
+            raise LookonceError(
+                f"--rank {options.rank} needs word vectors, and {store.path} has none. Add them with: "
+                f"lookonce precompute {store.path} --questions FILE --vectors train (or a fastText file)."
+            )
+        sets["vectors"] = vectors
+    if not sets and (options.captions or options.format != "none"):
+        raise LookonceError(
+            f"{store.path} has nothing for these prompts to say about the images. Add captions or objects with "
+            "precompute or import. For questions alone, pass --no-captions --format none."
+        )
+    return sets
+
+
+def read_features(store: Store, sets: Sets, questions: pl.DataFrame, embed: Embed | None = None) -> Features:
+    """Every question must be covered: a gap is an error, never a shorter prompt."""
+    image_ids = questions["image_id"]
+    if not sets or any(found.keyed_by == "image" for found in sets.values()):
+        known = store.images.read(["image_id"])["image_id"]
+        _require_all(questions, "image", image_ids.is_in(known.implode()), str(store.path), "images")
+    captions = objects = None
+    if found := sets.get("captions"):
+        captions = store.captions(found, questions)
+        key = "image" if found.keyed_by == "image" else "question_id"
+        _require_all(questions, key, captions.is_not_null(), f"The caption set {found.name}", f"{found.keyed_by}s")
+    if found := sets.get("objects"):
+        rows = store.per_image(found, image_ids)
+        covered = image_ids.is_in(rows["image_id"].implode())
+        _require_all(questions, "image", covered, f"The object set {found.name}", "images")
+        objects = flatten_objects(rows)
+    return with_vectors(Features(captions, objects), store, sets, questions["question"], embed)
+
+
+def with_vectors(features: Features, store: Store, sets: Sets, questions: pl.Series, embed: Embed | None) -> Features:
+    """`embed` is called only for words that the store has not seen."""
+    if "vectors" not in sets or features.objects is None:
+        return features
+    vectors = store.word_vectors(sets["vectors"])
+    words = vectors.missing(pl.concat([questions, features.objects.select(object_phrase()).to_series()]))
+    if len(words) and embed is None:
+        raise LookonceError(
+            f"The vector set {sets['vectors'].name} lacks {len(words):,} words ({listing(words)}). "
+            f"Add them with: lookonce precompute {store.path} --questions FILE"
+        )
+    if len(words) and embed:
+        vectors = vectors.extended(words, embed(sets["vectors"], words.to_list()))
+    return replace(features, vectors=vectors)
+
+
+def _require_all(questions: pl.DataFrame, key: str, covered: pl.Series, holder: str, what: str) -> None:
+    if len(missing := questions.filter(~covered)[key].unique(maintain_order=True)):
+        raise LookonceError(
+            f"{holder} lacks {len(missing):,} of the {what} asked about: {listing(missing)}. Add them with "
+            "precompute, or import all of the files in one call and choose that set with --use NAME."
+        )
+
+
+def settle_options(options: PromptOptions, features: Features) -> PromptOptions:
+    """Fills in the defaults that depend on what the store has."""
+    options = replace(options, captions=features.captions is not None)
+    if features.objects is None:
+        return replace(options, format="none", rank=None)
+    has_boxes = not features.objects["rect"].arr.first().is_nan().any()
+    if options.rank == "area" and not has_boxes:
+        raise LookonceError("--rank area needs boxes, and some of these objects have none. Use --rank confidence.")
+    return replace(
+        options, format=options.format or "plain", rank=options.rank or ("area" if has_boxes else "confidence")
+    )
+
+
+def describe(sets: Sets, options: PromptOptions) -> str:
+    captions = f"captions from {sets['captions'].name}" if "captions" in sets else "no captions"
+    objects = "no objects"
+    if "objects" in sets:
+        objects = f"objects from {sets['objects'].name} (top {options.top_k} by {options.rank}, {options.format})"
+    vectors = f", with word vectors from {sets['vectors'].name}" if "vectors" in sets else ""
+    return f"Prompts have {captions} and {objects}{vectors}, in at most {options.max_tokens} tokens."

@@ -1,0 +1,81 @@
+"""Loading a reader within the memory budget, training it, and saving it."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+
+from accelerate import Accelerator
+
+from lookonce.store.hardware import Hardware
+from lookonce.store.messages import say
+from lookonce.store.vqa_accuracy import vqa_accuracy
+from lookonce.train.budget import Budget, gigabytes
+from lookonce.train.dataset import Dataset
+from lookonce.train.decoding import answer_all
+from lookonce.train.examples import hardest_batch, total_steps
+from lookonce.train.loop import fit
+from lookonce.train.memory_plan import make_plan, refuse_if_hopeless
+from lookonce.train.models import count_weights, load_pretrained, save_trained
+from lookonce.train.runs import Run
+from lookonce.train.tokenizing import Tokenizer
+
+
+def fit_reader(
+    run: Run,
+    folder: Path,
+    dataset: Dataset,
+    tokenizer: Tokenizer,
+    accelerator: Accelerator,
+    hardware: Hardware,
+    wanted_memory: int | None,
+    compiled: bool | None,
+) -> None:
+    budget = Budget.of(hardware.device, wanted_memory, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    refuse_if_hopeless(run, count_weights(run, folder), budget)
+    reader = load_pretrained(run, folder, hardware)
+    steps, examples = total_steps(len(dataset.examples), run.settings), dataset.examples
+    say(
+        f"Training {run.settings.model} on {len(examples):,} questions for {steps:,} steps, on {hardware}. "
+        f"{len(dataset.held_out_sources):,} are held out, and {dataset.cut:,} prompts were cut to fit."
+    )
+    hardest = hardest_batch(examples, run.settings)[:: accelerator.num_processes]
+    plan = make_plan(run, reader, hardest, budget)
+    parts = plan.split(reader, hardest)
+    if len(parts) > 1 or plan.checkpointing:
+        recomputed = ", and layers are recomputed" if plan.checkpointing else ""
+        say(f"To fit {gigabytes(budget.limit)}, a batch is taken in up to {len(parts)} parts{recomputed}.")
+    if compiled and not reader.can_compile:
+        say("Only T5 models without LoRA can be compiled. This one runs as it is.")
+
+    def score_holdout() -> float:
+        # Without gradients, answering several micro-batches' worth of tokens takes less memory than training on one.
+        tokens = None if len(parts) == 1 else 4 * reader.cells(parts[0])[0]
+        sources = dataset.held_out_sources
+        answers = answer_all(
+            reader.eval(), tokenizer, sources, run.max_answer_tokens, accelerator, tokens_at_once=tokens
+        )
+        reader.train()
+        return round(100 * fmean(map(vqa_accuracy, answers, dataset.held_out_answers)), 2)
+
+    if accelerator.is_main_process:
+        run.save()
+    accelerator.init_trackers("trackers", asdict(run.settings) | asdict(run.prompts))
+    try:
+        fit(
+            run,
+            reader,
+            examples,
+            plan,
+            accelerator,
+            bool(compiled),
+            score_holdout if dataset.held_out_sources else None,
+        )
+    finally:
+        for tracker in accelerator.trackers:
+            tracker.finish()
+    if accelerator.is_main_process:
+        save_trained(run, reader, tokenizer)
+        run.checkpoint.unlink(missing_ok=True)
+    accelerator.wait_for_everyone()
+    say(f"Saved {run.model_folder}. Peak memory was {gigabytes(budget.peak())}.")

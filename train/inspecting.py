@@ -1,0 +1,95 @@
+"""Looking at one image's cache, and at exactly what the model will read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from lookonce.store.disk import StrPath
+from lookonce.store.errors import LookonceError
+from lookonce.store.messages import say
+from lookonce.store.question_files import public_id, read_questions
+from lookonce.store.reading import Store
+from lookonce.store.records import OBJECT, flatten_objects
+from lookonce.train.features import Embed, Features, choose_sets, describe, read_features, settle_options, with_vectors
+from lookonce.train.prompting import build_prompts
+from lookonce.train.reranking import rank_objects
+from lookonce.train.settings import Preset, PromptOptions, Rank, resolve_options
+from lookonce.train.tokenizing import Tokenizer, reader_source
+
+
+def prompts(
+    store: StrPath, questions: StrPath, *, preset: Preset | None = None, use: Sequence[str] = (), **options: Any
+) -> list[dict[str, Any]]:
+    """Each question's prompt, with its length in `tokens` and whether the budget `cut` it.
+
+    `options` are those of `PromptOptions`, and `model`, whose tokenizer counts the tokens.
+    """
+    prompt_options, settings = resolve_options(preset, options)
+    opened = Store.open(store)
+    asked = opened.identify_images(read_questions(questions))
+    sets = choose_sets(opened, prompt_options, use)
+    features = read_features(opened, sets, asked)
+    prompt_options = settle_options(prompt_options, features)
+    say(describe(sets, prompt_options))
+    built = build_prompts(asked, features, prompt_options, Tokenizer(reader_source(settings.model)))
+    rows = built.select("question_id", "image_id", "prompt", pl.col("tokens").list.len(), "cut").to_dicts()
+    return [row | {"question_id": public_id(row["question_id"])} for row in rows]
+
+
+def show(
+    store: StrPath,
+    image: int | str,
+    *,
+    question: str | None = None,
+    rank: Rank | None = None,
+    top_k: Any = None,
+    use: Sequence[str] = (),
+    embed: Embed | None = None,
+) -> dict[str, Any]:
+    """One image's size, caption and ranked objects. What has not been computed is None.
+
+    For a `question` with words that the store has not seen, pass `embed=lookonce.precompute.embed_words`.
+    """
+    opened = Store.open(store)
+    image_id = opened.find_image(str(image))
+    asked = pl.DataFrame({"image_id": [image_id], "question": [question or ""]})
+    shown = opened.images.read(["image_id", "name", "width", "height"], pl.col("image_id") == image_id).row(
+        0, named=True
+    )
+    shown = {key: value or None for key, value in shown.items()} | {
+        "image_id": image_id,
+        "caption": None,
+        "objects": None,
+    }
+
+    if (found := opened.choose("captions", use)) and found.keyed_by == "image":
+        shown["caption"] = next(iter(opened.per_image(found, asked["image_id"])["caption"]), None)
+    elif found:
+        shown["question_captions"] = opened.question_captions(found, image_id)
+        shown["caption"] = shown["question_captions"].get(" ".join((question or "").split()))
+
+    found = opened.choose("objects", use)
+    if found and len(rows := opened.per_image(found, asked["image_id"])):
+        rank = rank or (
+            "similarity" if question and any(each.kind == "vectors" for each in opened.sets) else "confidence"
+        )
+        if rank in ("similarity", "mixed") and not question:
+            raise LookonceError(f"--rank {rank} compares objects with a question. Give one with --question TEXT.")
+        options = PromptOptions(rank, "all" if top_k is None else top_k, captions=False)
+        objects = flatten_objects(rows)
+        features = with_vectors(
+            Features(objects=objects), opened, choose_sets(opened, options, use), asked["question"], embed
+        )
+        ranked = rank_objects(asked, objects, settle_options(options, features), features.vectors)
+        shown |= {"rank": rank, "objects": _without_nan(ranked).to_dicts()}
+    return shown
+
+
+def _without_nan(ranked: pl.DataFrame) -> pl.DataFrame:
+    """JSON has no NaN."""
+    return ranked.select(*OBJECT.to_schema(), "score").with_columns(
+        pl.col("conf", "score").fill_nan(None),
+        pl.when(pl.col("rect").arr.first().is_not_nan()).then("rect"),
+        pl.col("attr_scores").list.eval(pl.element().fill_nan(None)),
+    )

@@ -1,0 +1,133 @@
+"""The training loop: steps, the log, held-out scores and checkpoints."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+
+from lookonce.store.errors import LookonceError
+from lookonce.store.messages import progress as progress_bar
+from lookonce.store.messages import say
+from lookonce.train.checkpoints import Progress, load_checkpoint, save_checkpoint
+from lookonce.train.examples import Example, batches, total_steps
+from lookonce.train.memory_plan import Plan
+from lookonce.train.reader import Reader
+from lookonce.train.runs import Run
+from lookonce.train.stepping import learning_rate, make_optimizer, take_step, trainable
+
+CHECKPOINT_EVERY_SECONDS = 180.0
+_SCORES_PER_RUN = 4
+# Reading a loss makes the processor wait for the GPU, so losses are read several steps at a time.
+_GPU_STEPS_PER_LOOK = 20
+
+
+def fit(
+    run: Run,
+    reader: Reader,
+    examples: Sequence[Example],
+    plan: Plan,
+    accelerator: Accelerator,
+    compiled: bool,
+    score_holdout: Callable[[], float] | None,
+) -> None:
+    settings, total = run.settings, total_steps(len(examples), run.settings)
+    optimizer = make_optimizer(reader, settings.lr)
+    progress = _resume(run, reader, optimizer, plan) if run.checkpoint.exists() else Progress(plan)
+    reader.configure(checkpointing=progress.plan.checkpointing, compiled=compiled)
+    model = accelerator.prepare_model(reader) if accelerator.num_processes > 1 else reader
+    if accelerator.is_main_process:
+        run.rewind_log(progress.step)
+
+    stream, split = batches(examples, settings, progress.step), partial(progress.plan.split, reader)
+    place = (accelerator.process_index, accelerator.num_processes)
+    per_look = 1 if reader.model.device.type == "cpu" else _GPU_STEPS_PER_LOOK
+    score_every = math.ceil(total / _SCORES_PER_RUN)
+    saved_at = time.monotonic()
+    started = saved_at - progress.seconds
+    with _stop_requests() as stop, progress_bar("Training", total, "steps", progress.step) as bar:
+        while progress.step < total:
+            count = min(per_look, total - progress.step, score_every - progress.step % score_every)
+            rates, losses = [learning_rate(progress.step + ahead, total, settings) for ahead in range(count)], []
+            for step, (rate, batch) in enumerate(zip(rates, islice(stream, count), strict=True), progress.step):
+                optimizer.param_groups[0]["lr"] = rate
+                losses.append(take_step(model, optimizer, batch, (settings.seed, step), split, *place))
+            # The request travels with the losses, so that every process stops at the same step.
+            shared = torch.stack([*losses, losses[0].new_tensor(float(stop.is_set()))])
+            *values, stopping = accelerator.reduce(shared, "mean").tolist()
+            entries: list[dict[str, Any]] = [
+                {"step": step, "loss": loss, "lr": rate}
+                for step, (loss, rate) in enumerate(zip(values, rates, strict=True), progress.step + 1)
+            ]
+            progress.step += count
+            is_last = progress.step == total
+            is_due = not is_last and (stopping or time.monotonic() - saved_at >= CHECKPOINT_EVERY_SECONDS)
+            if not all(map(math.isfinite, values)) or ((is_due or is_last) and not _weights_are_finite(reader)):
+                raise _diverged(run, progress.step)
+
+            if score_holdout and (is_last or progress.step % score_every == 0):
+                entries[-1]["holdout_accuracy"] = accuracy = score_holdout()
+                say(f"Step {progress.step:,}: {accuracy:.2f} on the held-out questions.")
+            entries[-1]["seconds"] = progress.seconds = round(time.monotonic() - started, 3)
+            bar.set_postfix(loss=f"{values[-1]:.3f}", refresh=False)
+            bar.update(count)
+            if accelerator.is_main_process:
+                run.log(entries)
+                for entry in entries:
+                    accelerator.log({name: value for name, value in entry.items() if name != "step"}, entry["step"])
+                if is_due:
+                    save_checkpoint(run, reader, optimizer, progress)
+            saved_at = time.monotonic() if is_due else saved_at
+            if stopping and not is_last:
+                say(f"Saved step {progress.step:,}. The same command goes on from there.")
+                raise KeyboardInterrupt
+
+
+def _resume(run: Run, reader: Reader, optimizer: torch.optim.Optimizer, plan: Plan) -> Progress:
+    """The micro-batches decide the dropout and the rounding, so the earlier plan is kept unless memory is now less."""
+    progress = load_checkpoint(run, reader, optimizer)
+    say(f"Going on from step {progress.step:,}.")
+    if plan.limit < progress.plan.limit:
+        progress.plan = plan
+    return progress
+
+
+def _weights_are_finite(reader: Reader) -> bool:
+    return bool(torch.stack([weight.detach().sum() for weight in trainable(reader).values()]).isfinite().all())
+
+
+def _diverged(run: Run, step: int) -> LookonceError:
+    kept = "The last good checkpoint is kept. " if run.checkpoint.exists() else ""
+    return LookonceError(
+        f"The loss or the weights of {run.folder} stopped being finite by step {step:,}. {kept}"
+        f"Train with an --lr below {run.settings.lr:g}, into another --out."
+    )
+
+
+@contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    """Ctrl-C or a scheduler's SIGTERM asks the loop to save and stop. A second Ctrl-C stops it at once."""
+    stop = threading.Event()
+    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    earlier = {number: signal.getsignal(number) for number in signals}
+
+    def request(number: int, _frame: object) -> None:
+        # A launcher passes on the Ctrl-C that its workers have already had from the terminal.
+        if stop.is_set() and number == signal.SIGINT and not torch.distributed.is_initialized():
+            raise KeyboardInterrupt
+        stop.set()
+
+    for number in earlier:
+        signal.signal(number, request)
+    try:
+        yield stop
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

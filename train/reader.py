@@ -1,0 +1,90 @@
+"""What the trainer needs from a model that reads prompts and writes answers, and that model through transformers."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lookonce.store.hardware import Precision
+from lookonce.train.examples import Example
+
+_IGNORED = -100
+
+
+class Reader(nn.Module):
+    """Any sequence-to-sequence model, through its own forward pass. The fast path must equal this plain one."""
+
+    can_compile = False
+
+    def __init__(self, model: Any, precision: Precision) -> None:
+        super().__init__()
+        self.model = model
+        self.checkpointing = False
+        self.dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+
+    def configure(self, *, checkpointing: bool, compiled: bool) -> None:
+        """Checkpointing recomputes each layer in the backward pass, to save memory."""
+        if checkpointing:
+            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+        elif self.checkpointing:
+            self.model.gradient_checkpointing_disable()
+        self.checkpointing = checkpointing
+
+    @property
+    def depth(self) -> int:
+        return self.model.config.num_hidden_layers
+
+    def cells(self, examples: Sequence[Example]) -> tuple[int, int]:
+        """The positions of prompts and of answers that a pass holds, padding included. Memory grows with them."""
+        lengths = [len(target) for example in examples for target in example.targets]
+        return len(examples) * max(len(example.source) for example in examples), len(lengths) * max(lengths)
+
+    def forward(self, examples: Sequence[Example], seed: int) -> Tensor:
+        """Cross-entropy summed over every answer's tokens, times the answer's weight. `seed` decides the dropout."""
+        torch.manual_seed(seed)
+        inputs = self._inputs([example.source for example in examples])
+        labels = self._padded([target for example in examples for target in example.targets], _IGNORED)
+        owners = labels.new_tensor([row for row, example in enumerate(examples) for _ in example.targets])
+        weights = torch.tensor([weight for example in examples for weight in example.weights], device=labels.device)
+        with self._autocast():
+            memory = self.model.get_encoder()(**inputs).last_hidden_state
+            logits = self.model(
+                encoder_outputs=(memory[owners],),
+                attention_mask=inputs["attention_mask"][owners],
+                labels=labels,
+                use_cache=False,
+            ).logits
+        losses = F.cross_entropy(
+            logits.float().flatten(0, 1), labels.flatten(), ignore_index=_IGNORED, reduction="none"
+        )
+        return losses.view_as(labels).sum(1) @ weights
+
+    @torch.inference_mode()
+    def answer(self, batches: Iterable[Sequence[np.ndarray]], max_tokens: int) -> Iterator[list[list[int]]]:
+        """Greedy answers for each batch of prompts. They may include special tokens."""
+        for sources in batches:
+            with self._autocast():
+                tokens = self.model.generate(
+                    **self._inputs(sources),
+                    max_new_tokens=max_tokens,
+                    max_length=None,
+                    min_length=0,
+                    num_beams=1,
+                    do_sample=False,
+                )
+            yield tokens.tolist()
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+    def _inputs(self, sources: Sequence[np.ndarray]) -> dict[str, Tensor]:
+        padded = self._padded(sources, _IGNORED)
+        mask = padded != _IGNORED
+        return {"input_ids": padded.where(mask, self.model.config.pad_token_id), "attention_mask": mask.long()}
+
+    def _padded(self, rows: Sequence[Any], filler: int) -> Tensor:
+        tensors = [torch.tensor(row, dtype=torch.long) for row in rows]
+        return nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=filler).to(self.model.device)

@@ -1,0 +1,115 @@
+"""Everything that decides a run's result, with defaults and presets."""
+
+import math
+import re
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_args
+
+from lookonce.store.errors import LookonceError, listing, require_choice
+from lookonce.store.hardware import Precision
+
+Rank = Literal["confidence", "area", "similarity", "mixed"]
+Format = Literal["none", "objects", "plain", "template"]
+AnswerRule = Literal["all", "sample", "correct"]
+Schedule = Literal["linear", "constant"]
+Preset = Literal["thesis"]
+
+
+_UNITS = {"m": 10**6, "g": 10**9, "t": 10**12, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *([mgt]i?)b?", str(text).strip().lower())
+    if not match or not float(match[1]):
+        raise LookonceError(f"--max-memory cannot be {text!r}. Give a number and a unit, such as 12GB or 800MB.")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _require(name: str, value: float | None, least: float, below: float = math.inf) -> None:
+    if value is not None and not least <= value < below:
+        upper = f" and below {below}" if below < math.inf else ""
+        raise LookonceError(f"{flag(name)} must be at least {least}{upper}, not {value}.")
+
+
+@dataclass(frozen=True)
+class PromptOptions:
+    rank: Rank | None = None  # area, or confidence for objects without boxes
+    top_k: int | Literal["all"] = 30
+    format: Format | None = None  # plain, or none for a store without objects
+    max_tokens: int = 192
+    captions: bool = True
+
+    def __post_init__(self) -> None:
+        require_choice("--rank", self.rank or "area", get_args(Rank))
+        require_choice("--format", self.format or "plain", get_args(Format))
+        if self.top_k != "all" and not (isinstance(self.top_k, int) and self.top_k > 0):
+            raise LookonceError(f"--top-k must be a number from 1 up, or 'all', not {self.top_k}.")
+        _require("max_tokens", self.max_tokens, 1)
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    model: str = "google/flan-t5-base"
+    steps: int | None = None
+    epochs: float | None = 2
+    batch_size: int = 24
+    lr: float = 5e-4
+    schedule: Schedule = "linear"
+    dropout: float = 0.0
+    answers: AnswerRule = "all"
+    holdout: float = 0.05
+    lora: int = 0  # the adapters' rank; 0 trains every weight
+    seed: int = 0
+    precision: Precision | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("--answers", self.answers, get_args(AnswerRule))
+        require_choice("--schedule", self.schedule, get_args(Schedule))
+        for name, least in [("steps", 1), ("epochs", 1e-3), ("batch_size", 1), ("lr", 0), ("lora", 0)]:
+            _require(name, getattr(self, name), least)
+        _require("seed", self.seed, 0, 2**32)
+        _require("dropout", self.dropout, 0, 1)
+        _require("holdout", self.holdout, 0, 1)
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "thesis": {
+        "rank": "area",
+        "top_k": 30,
+        "format": "plain",
+        "max_tokens": 192,
+        "model": "google-t5/t5-base",
+        "steps": 20_000,
+        "epochs": None,
+        "batch_size": 24,
+        "lr": 5e-5,
+        "schedule": "constant",
+        "dropout": 0.1,
+        "answers": "sample",
+        "holdout": 0.0,
+    }
+}
+
+
+def resolve_options(preset: Preset | None, options: dict[str, Any]) -> tuple[PromptOptions, TrainSettings]:
+    """An option overrides the preset, which overrides the default. None means not given."""
+    require_choice("--preset", preset or "thesis", PRESETS)
+    prompt_names, train_names = ([field.name for field in fields(kind)] for kind in (PromptOptions, TrainSettings))
+    if unknown := options.keys() - {*prompt_names, *train_names}:
+        raise TypeError(f"Unknown options: {listing(unknown)}. Choose from: {listing(prompt_names + train_names, 99)}.")
+    given = {name: value for name, value in options.items() if value is not None}
+    if "steps" in given and "epochs" in given:
+        raise LookonceError("--steps and --epochs both say how long to train. Give only one.")
+    if "steps" in given or "epochs" in given:
+        given = {"steps": None, "epochs": None} | given
+    if "model" in given:
+        given["model"] = str(given["model"])
+    chosen = (PRESETS[preset] if preset else {}) | given
+    return (
+        PromptOptions(**{name: chosen[name] for name in prompt_names if name in chosen}),
+        TrainSettings(**{name: chosen[name] for name in train_names if name in chosen}),
+    )

@@ -1,0 +1,45 @@
+"""Text to token ids, a distinct word at a time."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from lookonce.store.model_files import DESCRIPTION_FILES, ModelSource
+
+
+def reader_source(model: str) -> ModelSource:
+    return ModelSource(model, "--model", "google/flan-t5-base, google/flan-t5-small or a local folder")
+
+
+class Tokenizer:
+    """Subword tokenizers never join across a space, so a dataset's few thousand words are all that need encoding."""
+
+    def __init__(self, source: ModelSource, folder: Path | None = None) -> None:
+        folder = folder or (Path(source.name) if source.is_local else source.download(DESCRIPTION_FILES))
+        with source.loading("a text-to-text model"):
+            from transformers import AutoTokenizer
+
+            self.backend: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        bare, framed = (self.backend("a", add_special_tokens=frame)["input_ids"] for frame in (False, True))
+        start = framed.index(bare[0])
+        self.prefix, self.suffix = framed[:start], framed[start + len(bare) :]
+
+    def encode(self, texts: Sequence[str], framed: bool = False) -> list[list[int]]:
+        """Text that spells a special token, such as </s>, becomes the unknown token and so stays text."""
+        special, unknown = set(self.backend.all_special_ids), self.backend.unk_token_id
+        rows = self.backend(list(texts), add_special_tokens=False, verbose=False)["input_ids"] if len(texts) else []
+        prefix, suffix = (self.prefix, self.suffix) if framed else ([], [])
+        return [[*prefix, *(unknown if token in special else token for token in row), *suffix] for row in rows]
+
+    def encode_words(self, words: pl.Series) -> pl.Series:
+        """Each word's tokens. A word that is not first in its text must come with its leading space."""
+        distinct = words.unique().rename("word").to_frame()
+        table = distinct.with_columns(
+            tokens=pl.Series(self.encode(distinct["word"].to_list()), dtype=pl.List(pl.Int32))
+        )
+        return words.rename("word").to_frame().join(table, on="word", how="left", maintain_order="left")["tokens"]
+
+    def decode(self, rows: Sequence[Sequence[int]]) -> list[str]:
+        return [self.backend.decode(row, skip_special_tokens=True).strip() for row in rows]
