@@ -1,0 +1,5 @@
+"""For `python -m lookonce.cli` and `accelerate launch -m lookonce.cli`."""
+
+from lookonce.cli.app import main
+
+main()

@@ -1,0 +1,41 @@
+"""The commands, in the order of the job, and how their errors are shown."""
+
+import os
+import sys
+
+import typer
+
+from lookonce.cli import demo, model_commands, store_commands
+
+app = typer.Typer(
+    help="Look at each image once, then train visual question answering on the cache. Start with: lookonce demo",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(demo.demo)
+app.command()(store_commands.precompute)
+app.command("import")(store_commands.import_features)
+app.command()(store_commands.status)
+app.command()(store_commands.show)
+app.command()(model_commands.prompts)
+app.command()(model_commands.train)
+app.command()(model_commands.predict)
+app.command()(model_commands.score)
+app.command()(model_commands.ask)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    os.environ.setdefault("LANCEDB_LOG", "error")
+    try:
+        app(arguments, prog_name="lookonce")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"Error: {place}{error.strerror or error}. Saved work is safe: mend this and repeat the command.")
+    except Exception as error:
+        from lookonce.store.errors import LookonceError
+
+        if not isinstance(error, LookonceError):
+            raise
+        sys.exit(f"Error: {error}")

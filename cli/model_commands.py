@@ -1,0 +1,184 @@
+"""Commands that build prompts, train a reader, and get and score its answers."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lookonce.cli import options, printing
+from lookonce.cli.options import option
+
+
+def _prompt_options(
+    rank: Any, top_k: str | None, format: str | None, max_tokens: int | None, no_captions: bool
+) -> dict[str, Any]:
+    top = options.top_k_value(top_k)
+    return {"rank": rank, "top_k": top, "format": format, "max_tokens": max_tokens, "captions": not no_captions}
+
+
+def prompts(
+    store: options.Store,
+    questions: options.Questions,
+    preset: options.Preset = None,
+    model: options.Model = None,
+    rank: options.Rank = None,
+    top_k: options.TopK = None,
+    format: options.Format = None,
+    max_tokens: options.MaxTokens = None,
+    no_captions: options.NoCaptions = False,
+    use: options.Use = None,
+    as_json: options.Json = False,
+) -> None:
+    """Print exactly what the model reads for each question.
+
+    Example: lookonce prompts store --questions questions.json --rank similarity --top-k 10
+    """
+    from lookonce.train import prompts
+
+    chosen = _prompt_options(rank, top_k, format, max_tokens, no_captions)
+    for row in prompts(store, questions, preset=preset, use=use or (), model=model, **chosen):
+        print(json.dumps(row) if as_json else printing.printable(f"{row['question_id']}  {row['prompt']}"))
+
+
+def train(
+    store: options.Store,
+    questions: options.Questions,
+    annotations: options.Annotations,
+    out: Annotated[Path, option("RUN", "The run's folder. The same command resumes it.")],
+    preset: options.Preset = None,
+    model: options.Model = None,
+    steps: Annotated[int | None, option("N", "Train for this many steps.")] = None,
+    epochs: Annotated[float | None, option("N", "Or for this many passes. Default: 2.")] = None,
+    batch_size: Annotated[int | None, option("N", "Questions in a step, over all devices. Default: 24.")] = None,
+    lr: Annotated[float | None, option("X", "The peak learning rate. Default: 5e-4.")] = None,
+    schedule: Annotated[str | None, option("linear|constant", "Default: linear warm-up and decay.")] = None,
+    dropout: Annotated[float | None, option("RATE", "Default: 0.")] = None,
+    answers: Annotated[
+        str | None,
+        option("all|sample|correct", "All answers by frequency (default), one drawn, or one fully correct one drawn."),
+    ] = None,
+    holdout: Annotated[float | None, option("SHARE", "The share of images kept for scoring. Default: 0.05.")] = None,
+    lora: Annotated[int | None, option("RANK", "Train LoRA adapters of this rank, not every weight.")] = None,
+    seed: Annotated[int | None, option("N", "Default: 0.")] = None,
+    rank: options.Rank = None,
+    top_k: options.TopK = None,
+    format: options.Format = None,
+    max_tokens: options.MaxTokens = None,
+    no_captions: options.NoCaptions = False,
+    use: options.Use = None,
+    max_memory: Annotated[str | None, option("SIZE", "Such as 12GB. Default: what the device has free.")] = None,
+    compile: Annotated[bool | None, typer.Option("--compile/--no-compile", help="Use torch.compile.")] = None,
+    tracker: Annotated[list[str] | None, option("NAME", "Also log to tensorboard, wandb or such. Repeatable.")] = None,
+    device: options.Device = None,
+    precision: options.Precision = None,
+    as_json: options.Json = False,
+) -> None:
+    """Fine-tune T5 to answer questions from a store.
+
+    Example: lookonce train store --questions questions.json --annotations annotations.json --out run
+    """
+    from lookonce.train import train
+
+    result = train(
+        store,
+        questions,
+        annotations,
+        out,
+        preset=preset,
+        use=use or (),
+        device=device,
+        max_memory=max_memory,
+        compile=compile,
+        trackers=tracker or (),
+        model=model,
+        steps=steps,
+        epochs=epochs,
+        batch_size=batch_size,
+        lr=lr,
+        schedule=schedule,
+        dropout=dropout,
+        answers=answers,
+        holdout=holdout,
+        lora=lora,
+        seed=seed,
+        precision=precision,
+        **_prompt_options(rank, top_k, format, max_tokens, no_captions),
+    )
+    printing.emit(result, as_json, printing.trained)
+
+
+def predict(
+    run: options.Run,
+    questions: options.Questions,
+    out: Annotated[Path, option("FILE", "Where to write the answers, in VQA's submission format.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out if it exists.")] = False,
+    store: options.OtherStore = None,
+    use: options.Use = None,
+    device: options.Device = None,
+    precision: options.Precision = None,
+    as_json: options.Json = False,
+) -> None:
+    """Answer a file of questions.
+
+    Example: lookonce predict run --questions test_questions.json --out predictions.json
+    """
+    from lookonce.train import predict
+
+    answers = predict(
+        run, questions, out, store=store, use=use or (), overwrite=overwrite, device=device, precision=precision
+    )
+    printing.emit(
+        {"out": str(out), "questions": len(answers)}, as_json, lambda _: [f"Wrote {len(answers):,} answers to {out}."]
+    )
+
+
+def score(
+    predictions: Annotated[Path, typer.Argument(help="A list of question_id and answer.")],
+    annotations: options.Annotations,
+    as_json: options.Json = False,
+) -> None:
+    """Score predictions by the official VQA accuracy.
+
+    Example: lookonce score predictions.json --annotations test_annotations.json
+    """
+    from lookonce.evaluate import score
+
+    printing.emit(score(predictions, annotations), as_json, printing.scores)
+
+
+def ask(
+    run: options.Run,
+    image: Annotated[str, typer.Argument(help="A cached image's id or name, or an image file.")],
+    question: Annotated[str, typer.Argument(help="In quotes.")],
+    caption: Annotated[str | None, option("TEXT", "Use this caption.")] = None,
+    captioner: Annotated[str | None, option("X", "A model to stand in for imported captions.")] = None,
+    detector: Annotated[str | None, option("X", "A model to stand in for imported objects.")] = None,
+    store: options.OtherStore = None,
+    use: options.Use = None,
+    device: options.Device = None,
+    precision: options.Precision = None,
+    as_json: options.Json = False,
+) -> None:
+    """Answer one question about a cached image or a new file.
+
+    Example: lookonce ask run photo.jpg "What drink is this?"
+    """
+    from lookonce.precompute import embed_words, look_at
+    from lookonce.train import ask
+
+    result = ask(
+        run,
+        image,
+        question,
+        store=store,
+        use=use or (),
+        caption=caption,
+        captioner=captioner,
+        detector=detector,
+        device=device,
+        precision=precision,
+        look=look_at,
+        embed=embed_words,
+    )
+    printing.emit(result, as_json, lambda result: [result["answer"]])

@@ -1,0 +1,33 @@
+"""Arguments and options that several commands share. The library checks their values."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+def option(metavar: str, help: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+def top_k_value(text: str | None) -> int | str | None:
+    return int(text) if text and text.isdecimal() else text
+
+
+Store = Annotated[Path, Argument(help="The store's folder.")]
+Run = Annotated[Path, Argument(help="The folder that train wrote.")]
+Questions = Annotated[Path, option("FILE", "Questions, in VQA's layout.")]
+Annotations = Annotated[Path, option("FILE", "The questions' answers, in VQA's layout.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Use = Annotated[list[str] | None, option("NAME", "The feature set to use, where a store has several. Repeatable.")]
+Device = Annotated[str | None, option("NAME", "cpu, cuda or cuda:N. Default: a GPU if there is one.")]
+Precision = Annotated[Any, Option(parser=str, metavar="fp32|bf16", help="Default: bf16 where it is native.")]
+OtherStore = Annotated[Path | None, option("DIR", "A store to read in place of the run's own.", "--store")]
+
+Preset = Annotated[Any, Option(parser=str, metavar="thesis", help="The thesis's final model. Other flags override it.")]
+Model = Annotated[str | None, option("NAME", "A hub name or a folder. Default: google/flan-t5-base.")]
+Rank = Annotated[Any, Option(parser=str, metavar="confidence|area|similarity|mixed", help="The order of the objects.")]
+TopK = Annotated[str | None, option("K|all", "How many objects to keep. Default: 30 in prompts, all in show.")]
+Format = Annotated[str | None, option("none|objects|plain|template", "How objects are written. Default: plain.")]
+MaxTokens = Annotated[int | None, option("N", "The prompt's token budget. Default: 192.")]
+NoCaptions = Annotated[bool, Option("--no-captions", help="Leave captions out of the prompts.")]

@@ -1,0 +1,101 @@
+"""Commands that fill a store, or look into one."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lookonce.cli import options, printing
+from lookonce.cli.options import option
+
+
+def precompute(
+    store: options.Store,
+    images: Annotated[Path | None, option("DIR", "A folder of photos. Subfolders are read too.")] = None,
+    questions: Annotated[list[Path] | None, option("FILE", "Questions to add. Repeatable.")] = None,
+    captioner: Annotated[str | None, option("X", "A hub name, a folder or none. Default: SmolVLM-256M.")] = None,
+    detector: Annotated[str | None, option("X", "A hub name, a folder or none. Default: DETR ResNet-50.")] = None,
+    vectors: Annotated[
+        str | None, option("X", "A fastText .bin or .vec, a hub name, train or none. Default: English fastText, 7 GB.")
+    ] = None,
+    caption_prompt: Annotated[str | None, option("TEXT", "What a chat captioner is asked.")] = None,
+    min_confidence: Annotated[float | None, option("P", "The least confidence of a kept box.")] = None,
+    use: options.Use = None,
+    batch_size: Annotated[int | None, option("N", "Images at a time. Default: 8, or 32 on a GPU.")] = None,
+    device: options.Device = None,
+    precision: options.Precision = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compute the captions, objects and word vectors that a store lacks.
+
+    A model that is left out is the one that the store already uses, or else the default.
+
+    Example: lookonce precompute store --images photos --questions questions.json --vectors train
+    """
+    from lookonce.precompute import precompute
+
+    result = precompute(
+        store,
+        images,
+        questions or (),
+        captioner=captioner,
+        detector=detector,
+        vectors=vectors,
+        caption_prompt=caption_prompt,
+        min_confidence=min_confidence,
+        use=use or (),
+        batch_size=batch_size,
+        device=device,
+        precision=precision,
+    )
+    printing.emit(result, as_json, printing.precomputed)
+    raise typer.Exit(1 if result["failed"] else 0)
+
+
+def import_features(
+    store: options.Store,
+    captions: Annotated[list[Path] | None, option("FILE", "Captions: JSON, JSON Lines or TSV. Repeatable.")] = None,
+    objects: Annotated[list[Path] | None, option("FILE", "Objects: JSON, JSON Lines or TSV. Repeatable.")] = None,
+    caption_ids: Annotated[
+        Any, typer.Option(parser=str, metavar="image|question", help="What a bare dictionary's keys are ids of.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Take in published captions or objects. Files of one kind form one set.
+
+    Example: lookonce import store --objects train.jsonl.gz --objects val.jsonl.gz --captions captions.tsv
+    """
+    from lookonce.store import import_features
+
+    printing.emit(import_features(store, captions or (), objects or (), caption_ids), as_json, printing.feature_sets)
+
+
+def status(store: options.Store, as_json: options.Json = False) -> None:
+    """Show what a store holds, and what made it.
+
+    Example: lookonce status store
+    """
+    from lookonce.store import status
+
+    printing.emit(status(store), as_json, printing.store_status)
+
+
+def show(
+    store: options.Store,
+    image: Annotated[str, typer.Argument(help="An image's id or file name.")],
+    question: Annotated[str | None, option("TEXT", "Rank the objects by their similarity to this.")] = None,
+    rank: options.Rank = None,
+    top_k: options.TopK = None,
+    use: options.Use = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show one image's caption and objects.
+
+    Example: lookonce show store 297147 --rank area --top-k 5
+    """
+    from lookonce.precompute import embed_words
+    from lookonce.train import show
+
+    top = options.top_k_value(top_k)
+    result = show(store, image, question=question, rank=rank, top_k=top, use=use or (), embed=embed_words)
+    printing.emit(result, as_json, printing.image)
