@@ -22,6 +22,7 @@ from lookonce.train.t5_layers import Style, Weights
 
 _MASKED = -1e9
 _NO_NOISE = (None, None)
+_FEWEST_SPARSE_TOKENS = 128  # fewer do not repay transposing the weights
 
 
 @cache
@@ -38,12 +39,17 @@ class _Pass:
     seed: int = 0
     checkpointing: bool = False
     compiled: bool = False
+    sparse: bool = False
     draws: Iterator[int] = field(default_factory=count)
 
     def sublayer(
         self, function: Callable[..., Tensor], inner_shape: Sequence[int], states: Tensor, *arguments: Any
     ) -> Tensor:
-        seed, function = (self.seed, next(self.draws)), _compiled(function) if self.compiled else function
+        seed = (self.seed, next(self.draws))
+        if function is layers.feed_forward and self.sparse and len(states) >= _FEWEST_SPARSE_TOKENS:
+            function = layers.sparse_feed_forward
+        elif self.compiled:
+            function = _compiled(function)
 
         def run(states: Tensor) -> Tensor:
             shapes = [inner_shape, states.shape]
@@ -77,10 +83,10 @@ class FastT5(Reader):
     def __init__(self, model: Any, precision: Precision) -> None:
         super().__init__(model, precision)
         self.config = model.config
-        self.compiled = False
+        self.configure(checkpointing=False)
 
-    def configure(self, *, checkpointing: bool, compiled: bool) -> None:
-        self.checkpointing, self.compiled = checkpointing, compiled
+    def configure(self, *, checkpointing: bool, compiled: bool = False, sparse: bool = True) -> None:
+        self.checkpointing, self.compiled, self.sparse = checkpointing, compiled, sparse
 
     def cells(self, examples: Sequence[Example]) -> tuple[int, int]:
         return super().cells(examples)[0], sum(example.target_tokens for example in examples)
@@ -91,7 +97,7 @@ class FastT5(Reader):
         trees = pack_answers(examples, self.config.decoder_start_token_id, device)
         # torch.compile would build a separate kernel for a dimension of size 1.
         compiled = self.compiled and min(trees.depths.shape) > 1
-        run = _Pass(self._style(rate), rate, seed, self.checkpointing, compiled)
+        run = _Pass(self._style(rate), rate, seed, self.checkpointing, compiled, self._is_sparse())
 
         # One lookup, because each gives a dense gradient the size of the vocabulary.
         embedded = run.dropout(self.model.shared(torch.cat([tokens, trees.tokens])))
@@ -112,7 +118,7 @@ class FastT5(Reader):
     @torch.inference_mode()
     def answer(self, batches: Iterable[Sequence[np.ndarray]], max_tokens: int) -> Iterator[list[list[int]]]:
         encoder, decoder = (self._weights(stack, cast=True) for stack in (self.model.encoder, self.model.decoder))
-        head, run = self.model.lm_head.weight.to(self.dtype), _Pass(self._style(0.0))
+        head, run = self.model.lm_head.weight.to(self.dtype), _Pass(self._style(0.0), sparse=self._is_sparse())
         for sources in batches:
             tokens, grid = pack_tokens(sources, self.model.device)
             memory = self._encode(self.model.shared(tokens), grid, encoder, run)
@@ -188,6 +194,10 @@ class FastT5(Reader):
             ]
             for block in stack.block
         ]
+
+    def _is_sparse(self) -> bool:
+        on_processor = self.model.device.type == "cpu" and self.dtype == torch.float32
+        return self.sparse and on_processor and self.config.feed_forward_proj == "relu"
 
     def _style(self, rate: float) -> Style:
         config = self.config

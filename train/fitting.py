@@ -60,7 +60,7 @@ def fit_reader(
 
     if accelerator.is_main_process:
         run.save()
-    accelerator.init_trackers("trackers", asdict(run.settings) | asdict(run.prompts))
+    accelerator.init_trackers("lookonce", asdict(run.settings) | asdict(run.prompts))
     try:
         fit(
             run,

@@ -72,7 +72,7 @@ def make_plan(run: Run, reader: Reader, hardest: Sequence[Example], budget: Budg
         # The layer that is being recomputed is held whole, and there are at least two stacks of them.
         costs = _probe(reader, len(hardest[0].source), checkpointing=True) + stored / reader.depth
         plan = Plan(True, base + costs[0], *(_OVERHEAD * costs[1:]).tolist(), budget.limit)
-    reader.configure(checkpointing=plan.checkpointing, compiled=False)
+    reader.configure(checkpointing=plan.checkpointing, sparse=False)
     plan = replace(plan, base=float(plan.base))
     while (need := plan.need(reader, hardest[:1])) <= plan.limit:
         part = max(plan.split(reader, hardest), key=lambda part: plan.need(reader, part))
@@ -84,7 +84,7 @@ def make_plan(run: Run, reader: Reader, hardest: Sequence[Example], budget: Budg
 
 def _probe(reader: Reader, length: int, checkpointing: bool) -> np.ndarray:
     """Bytes saved for the backward pass: fixed, per source cell and per target cell, from three small passes."""
-    reader.configure(checkpointing=checkpointing, compiled=False)
+    reader.configure(checkpointing=checkpointing, sparse=False)  # a layer may turn dense as it learns
     source = np.full(16 * math.ceil(length / 16), _TOKEN)  # whole multiples, so that packing adds no filler
     few, many = (Example(source, tuple((_TOKEN + n,) * 4 for n in range(count)), (1.0,) * count) for count in (5, 10))
     probes = [[few], [many], [few, few]]

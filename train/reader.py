@@ -25,12 +25,12 @@ class Reader(nn.Module):
         self.checkpointing = False
         self.dtype = torch.bfloat16 if precision == "bf16" else torch.float32
 
-    def configure(self, *, checkpointing: bool, compiled: bool) -> None:
-        """Checkpointing recomputes each layer in the backward pass, to save memory."""
+    def configure(self, *, checkpointing: bool, compiled: bool = False, sparse: bool = True) -> None:
+        """Checkpointing recomputes each layer in the backward pass, to save memory. The rest is for `FastT5`."""
         if checkpointing:
-            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+            self.model.activation_checkpointing_enable({"use_reentrant": False})
         elif self.checkpointing:
-            self.model.gradient_checkpointing_disable()
+            self.model.activation_checkpointing_disable()
         self.checkpointing = checkpointing
 
     @property

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from lookonce.train.dropout import Noise, zero_some
 from lookonce.train.packing import Grid
+from lookonce.train.sparse_relu import relu_network
 
 Weights = dict[str, Tensor]
 Noises = Sequence[Noise | None]
@@ -95,3 +96,8 @@ def feed_forward(states: Tensor, weights: Weights, noises: Noises, style: Style)
     if "wi_1" in weights:
         hidden = hidden * _linear(normed, weights["wi_1"])
     return _add_branch(states, _linear(zero_some(hidden, noises[0]), weights["wo"]), noises[1], style)
+
+
+def sparse_feed_forward(states: Tensor, weights: Weights, noises: Noises, style: Style) -> Tensor:
+    branch = relu_network(norm(states, weights["layer_norm"], style), weights["wi"], weights["wo"], noises[0])
+    return _add_branch(states, branch, noises[1], style)

@@ -1,0 +1,42 @@
+"""Tiny models and a small dataset, built here so that most tests need no download."""
+
+from pathlib import Path
+
+import pytest
+import samples
+import tiny_models
+
+from lookonce.store import import_features
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip(f"the real data in {SHARED} is absent")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def t5(tmp_path_factory):
+    return tiny_models.save_t5(tmp_path_factory.mktemp("t5"))
+
+
+@pytest.fixture(scope="session")
+def detector(tmp_path_factory):
+    return tiny_models.save_detector(tmp_path_factory.mktemp("detector"))
+
+
+@pytest.fixture(scope="session")
+def captioner(tmp_path_factory):
+    return tiny_models.save_captioner(tmp_path_factory.mktemp("captioner"))
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """A store, questions and annotations in which the answer can be read off the objects. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("colours")
+    files = samples.write_colour_dataset(folder)
+    import_features(folder / "store", files["captions"], files["objects"])
+    return folder / "store", files["questions"], files["annotations"]

@@ -1,0 +1,72 @@
+import json
+import re
+
+import pytest
+from samples import write_photo
+
+from lookonce.cli.app import main
+
+
+@pytest.fixture
+def lookonce(capsys):
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        assert (1 if isinstance(stopped.value.code, str) else stopped.value.code) == code, stopped.value.code
+        return capsys.readouterr().out or stopped.value.code
+
+    return run
+
+
+def test_every_command_prints_json_or_text(lookonce, colours, t5, tmp_path):
+    store, run, predictions = tmp_path / "store", tmp_path / "run", tmp_path / "p.json"
+    questions, annotations = ("--questions", colours[1]), ("--annotations", colours[2])
+    commands = [
+        (["import", store, "--objects", colours[1].with_name("boxes.jsonl")], {"images"}, "60 images"),
+        (["precompute", store, *questions, "--vectors", "train"], {"computed", "cached", "failed"}, "0 failed"),
+        (["status", store], {"images"}, "60 images and 60 questions"),
+        (
+            ["show", store, 1, "--question", "Unseen words?", "--top-k", 1],
+            {"width", "caption", "objects"},
+            "Similarity",
+        ),
+        (["prompts", store, *questions, "--model", t5, "--top-k", "all"], {"question_id", "prompt"}, "objects:"),
+        (["train", store, *questions, *annotations, "--out", run, "--model", t5, "--steps", 2], {"loss"}, "2 steps"),
+        (["predict", run, *questions, "--out", predictions, "--overwrite"], {"questions"}, "60 answers"),
+        (["score", predictions, *annotations], {"accuracy", "per_question", "per_type", "scorer"}, "Accuracy"),
+    ]
+    for arguments, keys, text in commands:
+        documents = [json.loads(line) for line in lookonce(*arguments, "--json").splitlines()]
+        assert len(documents) == (60 if arguments[0] == "prompts" else 1) and keys <= documents[0].keys()
+        assert text in lookonce(*arguments)
+    assert "answer" in json.loads(lookonce("ask", run, 1, "what is", "--json"))
+
+
+def test_bad_input_gives_one_message_and_a_failure(lookonce, colours, tmp_path):
+    store, questions, annotations = colours
+    for arguments, message in [
+        (["status", tmp_path], "not a Lookonce store"),
+        (["show", store, 999], "has no image 999"),
+        (["show", store, 1, "--rank", "size"], "Choose one of"),
+        (["show", store, 1, "--top-k", "-1"], "--top-k must be"),
+        (["prompts", store, "--questions", annotations], "Expected a question file"),
+        (["score", tmp_path / "absent", "--annotations", annotations], "cannot be read"),
+        (["predict", store, "--questions", questions, "--out", tmp_path / "p.json"], "is not a run"),
+        (["import", questions / "store", "--objects", questions.with_name("boxes.jsonl")], "Not a directory"),
+        (["demo", store], "already holds other files"),
+    ]:
+        assert re.fullmatch(f"Error: .*{message}.*", lookonce(*arguments, code=1))
+
+
+def test_a_failed_image_shows_in_the_exit_status(lookonce, detector, tmp_path):
+    write_photo(tmp_path / "photos" / "good.jpg").with_name("bad.jpg").write_text("no picture")
+    models = ["--detector", detector, "--captioner", "none", "--vectors", "none"]
+    output = lookonce("precompute", tmp_path / "store", "--images", tmp_path / "photos", *models, code=1)
+    assert "1 computed" in output and "Failed: bad.jpg" in output
+
+
+def test_the_demo_on_real_models(lookonce, tmp_path):
+    output = lookonce("demo", tmp_path)
+    assert re.search(r"Caption: A .*coffee.*\.\n", output) and re.search(r"^cup ", output, re.M)
+    assert "means nothing" in output and re.search(r"What animal is this\? +cat", output)
