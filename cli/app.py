@@ -17,6 +17,7 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(store_commands.precompute)
 app.command("import")(store_commands.import_features)
+app.command()(store_commands.export)
 app.command()(store_commands.status)
 app.command()(store_commands.show)
 app.command()(model_commands.prompts)

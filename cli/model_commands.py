@@ -49,9 +49,9 @@ def train(
     preset: options.Preset = None,
     model: options.Model = None,
     steps: Annotated[int | None, option("N", "Train for this many steps.")] = None,
-    epochs: Annotated[float | None, option("N", "Or for this many passes. Default: 2.")] = None,
+    epochs: Annotated[float | None, option("N", "Or for this many passes. Default: 1.5.")] = None,
     batch_size: Annotated[int | None, option("N", "Questions in a step, over all devices. Default: 24.")] = None,
-    lr: Annotated[float | None, option("X", "The peak learning rate. Default: 5e-4.")] = None,
+    lr: Annotated[float | None, option("X", "The peak learning rate. Default: 5e-4, or 1e-3 for small models.")] = None,
     schedule: Annotated[str | None, option("linear|constant", "Default: linear warm-up and decay.")] = None,
     dropout: Annotated[float | None, option("RATE", "Default: 0.")] = None,
     answers: Annotated[

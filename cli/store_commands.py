@@ -14,11 +14,15 @@ def precompute(
     images: Annotated[Path | None, option("DIR", "A folder of photos. Subfolders are read too.")] = None,
     questions: Annotated[list[Path] | None, option("FILE", "Questions to add. Repeatable.")] = None,
     captioner: Annotated[str | None, option("X", "A hub name, a folder or none. Default: SmolVLM-256M.")] = None,
-    detector: Annotated[str | None, option("X", "A hub name, a folder or none. Default: DETR ResNet-50.")] = None,
+    detector: Annotated[str | None, option("X", "A hub name, a folder or none. Default: VinVL X152-C4.")] = None,
     vectors: Annotated[
         str | None, option("X", "A fastText .bin or .vec, a hub name, train or none. Default: English fastText, 7 GB.")
     ] = None,
     caption_prompt: Annotated[str | None, option("TEXT", "What a chat captioner is asked.")] = None,
+    beams: Annotated[int | None, option("N", "OSCAR's beams. Default: 5.")] = None,
+    tag_slots: Annotated[int | None, option("N", "OSCAR's room for tags. Default: 30.")] = None,
+    variant: Annotated[str | None, option("NAME", "VinVL's: demo (default), extract, released, yaml and more.")] = None,
+    regions: Annotated[bool, typer.Option("--regions", help="Keep VinVL's region features, 8 kB a box.")] = False,
     min_confidence: Annotated[float | None, option("P", "The least confidence of a kept box.")] = None,
     use: options.Use = None,
     batch_size: Annotated[int | None, option("N", "Images at a time. Default: 8, or 32 on a GPU.")] = None,
@@ -42,7 +46,11 @@ def precompute(
         detector=detector,
         vectors=vectors,
         caption_prompt=caption_prompt,
+        beams=beams,
+        tag_slots=tag_slots,
+        variant=variant,
         min_confidence=min_confidence,
+        regions=regions,
         use=use or (),
         batch_size=batch_size,
         device=device,
@@ -56,18 +64,37 @@ def import_features(
     store: options.Store,
     captions: Annotated[list[Path] | None, option("FILE", "Captions: JSON, JSON Lines or TSV. Repeatable.")] = None,
     objects: Annotated[list[Path] | None, option("FILE", "Objects: JSON, JSON Lines or TSV. Repeatable.")] = None,
+    regions: Annotated[list[Path] | None, option("FILE", "VinVL's region features. Repeatable.")] = None,
     caption_ids: Annotated[
         Any, typer.Option(parser=str, metavar="image|question", help="What a bare dictionary's keys are ids of.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Take in published captions or objects. Files of one kind form one set.
+    """Take in published captions, objects or regions. Files of one kind form one set.
 
     Example: lookonce import store --objects train.jsonl.gz --objects val.jsonl.gz --captions captions.tsv
     """
     from lookonce.store import import_features
 
-    printing.emit(import_features(store, captions or (), objects or (), caption_ids), as_json, printing.feature_sets)
+    result = import_features(store, captions or (), objects or (), regions or (), caption_ids)
+    printing.emit(result, as_json, printing.feature_sets)
+
+
+def export(
+    store: options.Store,
+    out: Annotated[Path, option("PATH", "A .parquet, .jsonl or .jsonl.gz file, or a folder for OSCAR's TSV files.")],
+    no_regions: Annotated[bool, typer.Option("--no-regions", help="Leave region features out.")] = False,
+    use: options.Use = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write captions, objects and regions for other programs.
+
+    Example: lookonce export store --out features.parquet
+    """
+    from lookonce.store import export
+
+    result = export(store, out, use=use or (), regions=not no_regions)
+    printing.emit(result, as_json, lambda _: [f"Wrote {result['images']:,} images to {' and '.join(result['files'])}."])
 
 
 def status(store: options.Store, as_json: options.Json = False) -> None:

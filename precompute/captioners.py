@@ -37,7 +37,10 @@ class Captioner:
             self._set_up_chat()
 
     def _set_up_chat(self) -> None:
-        turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": self.settings["prompt"]}]}
+        turn = {
+            "role": "user",
+            "content": [{"type": "image"}, {"type": "text", "text": self.settings["caption_prompt"]}],
+        }
         prompt = self.processor.apply_chat_template([turn], add_generation_prompt=True)
         self.prompt = prompt + ("" if prompt[-1].isspace() else " ") + self.settings["opening"]
         self.processor.tokenizer.padding_side = "left"
@@ -54,7 +57,7 @@ class Captioner:
         return self.processor(text=[self.prompt] * len(images), images=rows, padding=True, return_tensors="pt")
 
     @torch.inference_mode()
-    def run(self, inputs: Any) -> list[str]:
+    def run(self, inputs: Any) -> dict[str, list[str]]:
         tokens = self.model.generate(
             **inputs.to(self.model.device, self.model.dtype),
             max_new_tokens=self.settings["max_tokens"],
@@ -65,6 +68,5 @@ class Captioner:
         if self.is_chat and not self.model.config.is_encoder_decoder:
             tokens = tokens[:, inputs["input_ids"].shape[1] :]
         opening = self.settings["opening"] if self.is_chat else ""
-        return [
-            first_sentence(opening + text) for text in self.tokenizer.batch_decode(tokens, skip_special_tokens=True)
-        ]
+        texts = self.tokenizer.batch_decode(tokens, skip_special_tokens=True)
+        return {"captions": [first_sentence(opening + text) for text in texts]}

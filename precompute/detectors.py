@@ -1,9 +1,7 @@
 """Objects from a transformers detector."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +10,11 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from lookonce.precompute.recipes import Recipe
+from lookonce.precompute.shape_groups import ShapeGroup, group_by_shape
 from lookonce.store.hardware import Hardware
 
 _HEAD = re.compile(r"(bbox_predictor|class_labels_classifier|bbox_embed(\.\d+)?|class_embed(\.\d+)?)$")
 _UNUSED_LABEL = "N/A"
-
-
-@dataclass
-class _Group:
-    """Images that resize to one shape. Padding would make an image's boxes depend on its batch."""
-
-    positions: list[int]
-    sizes: list[tuple[int, int]]  # height, width
-    pixels: torch.Tensor
 
 
 def _in_fp32(forward: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[torch.Tensor], torch.Tensor]:
@@ -48,31 +38,22 @@ class Detector:
             if _HEAD.search(name) and not isinstance(module, torch.nn.ModuleList):
                 module.forward = _in_fp32(module.forward)
 
-    def prepare(self, images: list[Image.Image]) -> list[_Group]:
-        pixels = [self.processor(images=image, return_tensors="pt")["pixel_values"] for image in images]
-        by_shape = defaultdict(list)
-        for position, tensor in enumerate(pixels):
-            # One image already fills a processor, and more only overflow its caches.
-            by_shape[position if self.model.device.type == "cpu" else tensor.shape].append(position)
-        return [
-            _Group(
-                positions,
-                [images[position].size[::-1] for position in positions],
-                torch.cat([pixels[position] for position in positions]).contiguous(memory_format=torch.channels_last),
-            )
-            for positions in by_shape.values()
-        ]
+    def prepare(self, images: list[Image.Image]) -> list[ShapeGroup]:
+        pixels = [self.processor(images=image, return_tensors="pt")["pixel_values"][0] for image in images]
+        return group_by_shape(pixels, images, self.model.device)
 
     @torch.inference_mode()
-    def run(self, groups: list[_Group]) -> list[list[dict[str, Any]]]:
+    def run(self, groups: list[ShapeGroup]) -> dict[str, list[Any]]:
         found, device = {}, self.model.device
         for group in groups:
+            pixels = group.pixels.to(device, non_blocking=True, memory_format=torch.channels_last)
             with torch.autocast(device.type, torch.bfloat16, enabled=self.use_bf16):
-                outputs = self.model(pixel_values=group.pixels.to(device))
-            results = self.processor.post_process_object_detection(outputs, self.min_confidence, group.sizes)
-            for position, size, result in zip(group.positions, group.sizes, results, strict=True):
+                outputs = self.model(pixel_values=pixels)
+            sizes = [size[::-1] for size in group.sizes]
+            results = self.processor.post_process_object_detection(outputs, self.min_confidence, sizes)
+            for position, size, result in zip(group.positions, sizes, results, strict=True):
                 found[position] = self._objects(result, *size)
-        return [found[position] for position in sorted(found)]
+        return {"objects": [found[position] for position in sorted(found)]}
 
     def _objects(self, result: dict[str, torch.Tensor], height: int, width: int) -> list[dict[str, Any]]:
         boxes = result["boxes"].cpu().clamp(min=0).minimum(torch.tensor([width, height, width, height]))

@@ -56,7 +56,7 @@ def _read_vec(path: Path, words: Sequence[str]) -> np.ndarray:
         try:
             vector = np.array(numbers.split(), np.float32)
         except ValueError:
-            vector = np.empty(0)
+            vector = np.empty(0, np.float32)
         if matrix is None:
             matrix = np.zeros((len(words), len(vector)), np.float32)
         if not 0 < len(vector) == matrix.shape[1] or not np.isfinite(vector).all():

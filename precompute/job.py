@@ -4,22 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from lookonce.precompute import word_vectors
-from lookonce.precompute.image_files import Scan, list_images, scan_images
-from lookonce.precompute.image_pass import Task, run_pass
-from lookonce.precompute.recipes import Recipe, choose_recipe
-from lookonce.precompute.stages import load_stage
-from lookonce.store.disk import StrPath, as_paths, partial_path
-from lookonce.store.errors import LookonceError
-from lookonce.store.feature_sets import FeatureSet
+from lookonce.precompute.image_files import list_images, scan_images
+from lookonce.precompute.image_work import ImageWork
+from lookonce.precompute.recipes import choose_recipe
+from lookonce.store.disk import StrPath, as_paths
+from lookonce.store.errors import LookonceError, flag
 from lookonce.store.hardware import Precision
-from lookonce.store.messages import say
 from lookonce.store.question_files import read_questions
 from lookonce.store.reading import Store
-from lookonce.store.records import IMAGES
-from lookonce.store.writing import add_questions, add_set, writing
+from lookonce.store.writing import add_questions, writing
 
 
 def precompute(
@@ -31,7 +25,11 @@ def precompute(
     detector: StrPath | None = None,
     vectors: StrPath | None = None,
     caption_prompt: str | None = None,
+    beams: int | None = None,
+    tag_slots: int | None = None,
+    variant: str | None = None,
     min_confidence: float | None = None,
+    regions: bool = False,
     use: Sequence[str] = (),
     batch_size: int | None = None,
     device: str | None = None,
@@ -42,8 +40,9 @@ def precompute(
     A model that is left out is the one that the store already uses, or else the default.
     Returns the counts of images `computed` and `cached`, and the list of those that `failed`.
     """
-    if batch_size is not None and batch_size < 1:
-        raise LookonceError("--batch-size must be at least 1.")
+    for name, count, most in [("batch_size", batch_size, 4096), ("beams", beams, 64), ("tag_slots", tag_slots, 472)]:
+        if count is not None and not 1 <= count <= most:
+            raise LookonceError(f"{flag(name)} must be from 1 to {most:,}.")
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise LookonceError("--min-confidence must be between 0 and 1.")
     captioner, detector, vectors = (None if model is None else str(model) for model in (captioner, detector, vectors))
@@ -54,52 +53,43 @@ def precompute(
 
     with writing(store) as opened:
         scan = scan_images(paths, opened)
-        recipes = [
-            choose_recipe(opened, "captions", captioner, use, precision, prompt=caption_prompt),
-            choose_recipe(opened, "objects", detector, use, precision, min_confidence=min_confidence),
-        ] if paths else []  # fmt: skip
-        gaps = [(recipe, ids) for recipe in recipes if recipe and (ids := _lacking(opened, recipe, scan))]
+        captioning = detecting = None
+        if paths or captioner:
+            captioning = choose_recipe(
+                opened,
+                "captions",
+                captioner,
+                use,
+                precision,
+                caption_prompt=caption_prompt,
+                beams=beams,
+                tag_slots=tag_slots,
+            )
+        if paths or detector:
+            detecting = choose_recipe(
+                opened, "objects", detector, use, precision, variant=variant, min_confidence=min_confidence
+            )
+        captioning, detecting = (recipe and recipe.settled() for recipe in (captioning, detecting))
+        for recipe in (captioning, detecting):
+            if recipe and recipe.family != "oscar" and not paths:
+                raise LookonceError(
+                    f"{recipe.source.option} {recipe.model} looks at pictures. Give them with --images DIR."
+                )
+        work = ImageWork.plan(opened, scan, captioning, detecting, regions, use)
         vectors_recipe = choose_recipe(opened, "vectors", vectors, use)
         # Hours of image work must not end in the news that the vectors cannot be had.
-        vectors_model = word_vectors.find_model(vectors_recipe) if vectors_recipe and gaps else None
+        vectors_model = word_vectors.find_model(vectors_recipe) if vectors_recipe and work.needs_a_model else None
 
-        computed = _compute_images(opened, scan, gaps, batch_size, device)
+        computed = work.do(batch_size, device)
         added = sum(add_questions(opened, file) for file in question_files)
         words = word_vectors.missing_words(opened, vectors_recipe) if vectors_recipe else []
         if vectors_recipe and words:
             vectors_model = vectors_model or word_vectors.find_model(vectors_recipe)
             word_vectors.add_vectors(opened, vectors_recipe, vectors_model, words)
-    to_do = scan.unseen.union(*(ids for _, ids in gaps))
     return {
         "computed": computed,
-        "cached": len(scan.files) - len(to_do),
+        "cached": len(work.cached),
         "failed": scan.failed,
         "new_questions": added,
         "new_words": len(words),
     }
-
-
-def _lacking(store: Store, recipe: Recipe, scan: Scan) -> set[int]:
-    ids = {file.image_id for file in scan.files}
-    if recipe.feature_set is None:
-        return ids
-    return ids.difference(store.per_image(recipe.feature_set, columns=["image_id"])["image_id"]) | scan.unseen
-
-
-def _compute_images(
-    store: Store, scan: Scan, gaps: list[tuple[Recipe, set[int]]], batch_size: int | None, device: str | None
-) -> int:
-    stages = [load_stage(recipe, device) for recipe, _ in gaps]
-    tasks = []
-    for stage, (recipe, ids) in zip(stages, gaps, strict=True):
-        feature_set = recipe.feature_set
-        if feature_set is None:
-            with partial_path(store.path / "sets") as folder:
-                draft = FeatureSet.create(folder, recipe.kind, "image", stage.provenance)
-                feature_set = add_set(store, draft, Path(recipe.source.address).name)
-        say(f"Computing {recipe.kind} of {len(ids):,} images into {feature_set.name}, on {stage.hardware}.")
-        tasks.append(Task(stage, ids, feature_set))
-    store.images.append(pl.DataFrame(scan.touched, schema=IMAGES.schema))
-    to_do = scan.unseen.union(*(task.image_ids for task in tasks))
-    files = [file for file in scan.files if file.image_id in to_do]
-    return run_pass(store, scan, files, tasks, batch_size) if files else 0

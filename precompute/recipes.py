@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
-from lookonce.store.errors import LookonceError, listing
+from lookonce.store.errors import LookonceError, flag, listing
 from lookonce.store.feature_sets import FeatureSet, Kind
 from lookonce.store.hardware import Precision
 from lookonce.store.model_files import ModelSource
@@ -12,36 +13,35 @@ from lookonce.store.reading import Store
 
 SKIP = "none"
 TRAIN_VECTORS = "train"
+Family = Literal["transformers-captioner", "oscar", "transformers-detector", "vinvl"]
 
-
-@dataclass(frozen=True)
-class Defaults:
-    option: str
-    model: str
-    alternatives: str
-    settings: dict[str, Any]
-
-
-DEFAULTS: dict[Kind, Defaults] = {
-    "captions": Defaults(
-        "--captioner",
+DEFAULT_MODELS: dict[Kind, ModelSource] = {
+    "captions": ModelSource(
         "HuggingFaceTB/SmolVLM-256M-Instruct",
-        "a local folder with a transformers captioner, or 'none' to skip captions",
-        # A chat model whose reply is begun for it with "A" writes as COCO's annotators do.
-        {"prompt": "Write a short caption for this photo, in one sentence.", "opening": "A", "max_tokens": 40},
+        "--captioner",
+        "a local folder with a transformers or OSCAR captioner, or 'none' to skip captions",
     ),
-    "objects": Defaults(
+    "objects": ModelSource(
+        "michelecafagna26/vinvl_vg_x152c4",
         "--detector",
-        "facebook/detr-resnet-50",
-        "a local folder with a transformers detector, or 'none' to skip objects",
-        {"min_confidence": 0.5},
+        "facebook/detr-resnet-50, a local folder with VinVL's .pth and label map, or 'none' to skip objects",
     ),
-    "vectors": Defaults(
-        "--vectors",
+    "vectors": ModelSource(
         "facebook/fasttext-en-vectors",
+        "--vectors",
         "a local .bin or .vec file, 'train' to fit vectors to the store's own text, or 'none' to skip them",
-        {},
     ),
+}
+DEFAULT_SETTINGS: dict[Family, dict[str, Any]] = {
+    # A chat model whose reply is begun for it with "A" writes as COCO's annotators do.
+    "transformers-captioner": {
+        "caption_prompt": "Write a short caption for this photo, in one sentence.",
+        "opening": "A",
+        "max_tokens": 40,
+    },
+    "oscar": {"beams": 5, "tag_slots": 30, "max_regions": 50},
+    "transformers-detector": {"min_confidence": 0.5},
+    "vinvl": {"variant": "demo", "min_confidence": 0.2},
 }
 
 
@@ -51,17 +51,41 @@ class Recipe:
     model: str
     settings: dict[str, Any]
     precision: Precision | None = None
+    # These are None until the model's files have been seen, and the set exists.
+    family: Family | None = None
     revision: str | None = None
-    feature_set: FeatureSet | None = None  # None until the set exists
+    feature_set: FeatureSet | None = None
 
     @classmethod
     def of(cls, found: FeatureSet) -> "Recipe":
         made = found.provenance
-        return cls(found.kind, made["model"], made["settings"], made.get("precision"), made["revision"], found)
+        known = (made.get("precision"), made.get("family"), made["revision"])
+        return cls(found.kind, made["model"], made["settings"], *known, found)
 
     @property
     def source(self) -> ModelSource:
-        return ModelSource(self.model, DEFAULTS[self.kind].option, DEFAULTS[self.kind].alternatives)
+        return replace(DEFAULT_MODELS[self.kind], name=self.model)
+
+    def settled(self) -> "Recipe":
+        """With the family that the model's files show, and that family's defaults. It may download the model."""
+        if self.family:
+            return self
+        folder, revision = self.source.fetch()
+        family = _family(self.kind, folder)
+        if foreign := self.settings.keys() - DEFAULT_SETTINGS[family].keys():
+            raise LookonceError(f"{listing(map(flag, sorted(foreign)))} does not apply to {self.model}. Leave it out.")
+        return replace(self, settings=DEFAULT_SETTINGS[family] | self.settings, family=family, revision=revision)
+
+    def provenance(self, precision: Precision) -> dict[str, Any]:
+        made = {"model": self.source.address, "revision": self.revision, "family": self.family}
+        return made | {"settings": self.settings, "precision": precision}
+
+
+def _family(kind: Kind, folder: Path) -> Family:
+    if kind == "objects":
+        return "vinvl" if any(folder.glob("*.pth")) else "transformers-detector"
+    config = folder / "config.json"
+    return "oscar" if config.is_file() and b'"img_feature_dim"' in config.read_bytes() else "transformers-captioner"
 
 
 def choose_recipe(
@@ -82,8 +106,7 @@ def choose_recipe(
         source = Recipe(kind, model, {}).source
         if model != TRAIN_VECTORS and source.is_local and earlier:
             revision = source.local_revision()
-            fitting = [recipe for recipe in earlier if recipe.revision == revision]
-            earlier = [replace(recipe, model=model) for recipe in fitting]
+            earlier = [replace(recipe, model=model) for recipe in earlier if recipe.revision == revision]
         else:
             earlier = [recipe for recipe in earlier if recipe.model == model]
     fitting = [
@@ -96,5 +119,4 @@ def choose_recipe(
     if fitting or len({recipe.model for recipe in earlier}) > 1:
         names = listing(recipe.feature_set.name for recipe in fitting or earlier if recipe.feature_set)
         raise LookonceError(f"{store.path} has several sets of {kind} to go on with: {names}. Choose with --use NAME.")
-    model = model or (earlier[0].model if earlier else DEFAULTS[kind].model)
-    return Recipe(kind, model, DEFAULTS[kind].settings | asked, precision)
+    return Recipe(kind, model or (earlier[0].model if earlier else DEFAULT_MODELS[kind].name), asked, precision)

@@ -1,51 +1,64 @@
-"""Loading the models that look at images."""
+"""Loading the model of a recipe."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import polars as pl
-from PIL import Image
 
 from lookonce.precompute.recipes import Recipe
 from lookonce.store.feature_sets import Kind
 from lookonce.store.hardware import Hardware, choose_hardware, import_torch
 from lookonce.store.messages import say
-from lookonce.store.records import objects_column
-
-
-class ImageModel(Protocol):
-    def prepare(self, images: list[Image.Image]) -> Any:
-        """Turns pictures into the model's input. It runs in a thread, beside `run` on an earlier batch."""
-
-    def run(self, inputs: Any) -> list[Any]:
-        """One result for each picture."""
+from lookonce.store.records import objects_column, regions_column
 
 
 @dataclass(frozen=True)
 class Stage:
-    kind: Kind
-    model: ImageModel
-    hardware: Hardware
-    provenance: dict[str, Any]
+    """A model that reads pictures has `prepare`, which runs in a thread, and `run`, which gives a list for each kind.
 
-    def column(self, results: list[Any]) -> pl.Series:
-        return objects_column(results) if self.kind == "objects" else pl.Series("caption", results, pl.String)
+    OSCAR reads objects and regions, through `caption`.
+    """
+
+    recipe: Recipe
+    model: Any
+    hardware: Hardware
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return self.recipe.provenance(self.hardware.precision)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Lets callers that do not import torch catch its lack of memory."""
+        try:
+            yield
+        except import_torch().OutOfMemoryError:
+            raise MemoryError from None
+
+
+def as_column(kind: Kind, results: list[Any]) -> pl.Series:
+    if kind == "captions":
+        return pl.Series("caption", results, pl.String)
+    return objects_column(results) if kind == "objects" else regions_column(results)
 
 
 def load_stage(recipe: Recipe, device: str | None) -> Stage:
+    recipe = recipe.settled()
     say(f"Loading {recipe.model} for {recipe.kind}.")
-    folder, revision = recipe.source.fetch(recipe.revision)
+    folder, _ = recipe.source.fetch(recipe.revision)
+    hardware = choose_hardware(import_torch(), device, recipe.precision)
+    # Imported one by one, because transformers takes seconds that VinVL and OSCAR need not pay.
+    if recipe.family == "vinvl":
+        from lookonce.precompute.vinvl import VinVL
 
-    torch = import_torch()
+        return Stage(recipe, VinVL(folder, recipe.settings, hardware), hardware)
+    if recipe.family == "oscar":
+        from lookonce.precompute.oscar import Oscar
+
+        return Stage(recipe, Oscar(folder, recipe.settings, hardware), hardware)
     from lookonce.precompute.captioners import Captioner
     from lookonce.precompute.detectors import Detector
 
-    hardware = choose_hardware(torch, device, recipe.precision)
-    model: ImageModel = (Detector if recipe.kind == "objects" else Captioner)(recipe, folder, hardware)
-    provenance = {
-        "model": recipe.source.address,
-        "revision": revision,
-        "settings": recipe.settings,
-        "precision": hardware.precision,
-    }
-    return Stage(recipe.kind, model, hardware, provenance)
+    return Stage(recipe, (Detector if recipe.kind == "objects" else Captioner)(recipe, folder, hardware), hardware)

@@ -12,7 +12,7 @@ from lookonce.store.disk import partial_path, sha256_of_file
 from lookonce.store.feature_sets import FeatureSet
 from lookonce.store.messages import say
 from lookonce.store.reading import Store
-from lookonce.store.shards import SHARD_ROWS
+from lookonce.store.records import SHARD_ROWS
 from lookonce.store.words import distinct_words, objects_text, split_words
 from lookonce.store.writing import add_set
 
@@ -24,14 +24,14 @@ def _texts(store: Store) -> Iterator[pl.Series]:
     yield store.questions.read(["question"])["question"]
     for chunk in store.images.read(["image_id"]).iter_slices(SHARD_ROWS):
         for found in store.sets:
-            if found.keyed_by == "image":
+            if found.keyed_by == "image" and found.kind != "regions":
                 rows = store.per_image(found, chunk["image_id"])
                 yield rows["caption"] if found.kind == "captions" else objects_text(rows["objects"])
 
 
 def missing_words(store: Store, recipe: Recipe) -> list[str]:
     words = {word for texts in _texts(store) for word in distinct_words(texts)}
-    stored = recipe.feature_set.table.read(["word"])["word"] if recipe.feature_set else []
+    stored = recipe.feature_set.table.read(["word"])["word"] if recipe.feature_set else pl.Series()
     return sorted(words.difference(stored))
 
 

@@ -19,8 +19,15 @@ _EXPECTED = "captions: records of image_id and caption, OSCAR's TSV, or a dictio
 class _Caption(msgspec.Struct):
     caption: str
     conf: float = 0.0
+
+
+class _Row(msgspec.Struct):
+    caption: str | None  # an export has None for an image without one
     image_id: Id | None = None
     question_id: Id | None = None
+    name: str | None = None
+    width: Pixels | None = None
+    height: Pixels | None = None
 
 
 class _CocoImage(msgspec.Struct):
@@ -36,6 +43,7 @@ class CaptionFile:
     captions: dict[str, str] = field(default_factory=dict)
     image_of_question: dict[str, str] = field(default_factory=dict)
     sizes: SizeByImage = field(default_factory=dict)
+    names: dict[str, str | None] = field(default_factory=dict)
     passed_over: int = 0
 
     def add(self, record: Record, key: str, id_kind: IdKind | None, caption: str) -> None:
@@ -72,13 +80,17 @@ def _add_keyed(file: CaptionFile, record: Record, id_kind: IdKind | None) -> Non
 
 def _add_listed(file: CaptionFile, document: Record) -> None:
     for record in document.items("annotations"):
-        row = record.parse(_Caption, _EXPECTED)
+        row = record.parse(_Row, _EXPECTED)
+        if row.caption is None:
+            continue
         if row.question_id is not None:
             file.add(record, id_text(row.question_id), "question", row.caption)
             if row.image_id is not None:
                 file.image_of_question[id_text(row.question_id)] = id_text(row.image_id)
         elif row.image_id is not None:
             file.add(record, id_text(row.image_id), "image", row.caption)
+            file.sizes[id_text(row.image_id)] = (row.width or 0, row.height or 0)
+            file.names[id_text(row.image_id)] = row.name
         else:
             raise LookonceError(f"{record.where} has no image_id or question_id. Add the one that the caption is for.")
     if isinstance(document.value, dict) and "images" in document.value:

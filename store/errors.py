@@ -22,3 +22,8 @@ def first_line(error: BaseException) -> str:
 def require_choice(option: str, value: object, choices: Iterable[object]) -> None:
     if value not in choices:
         raise LookonceError(f"{option} cannot be {value!r}. Choose one of: {listing(choices)}.")
+
+
+def flag(name: str) -> str:
+    """The command line's spelling of a Python option."""
+    return "--" + name.replace("_", "-")

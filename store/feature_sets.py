@@ -12,7 +12,7 @@ from lookonce.store import records
 from lookonce.store.disk import sha256_of_value, write_json
 from lookonce.store.shards import ShardTable
 
-Kind = Literal["captions", "objects", "vectors"]
+Kind = Literal["captions", "objects", "regions", "vectors"]
 KeyedBy = Literal["image", "question", "word"]
 DESCRIPTION = "set.json"
 
@@ -48,22 +48,28 @@ class FeatureSet:
 
     @property
     def fingerprint(self) -> str:
-        """Equal for two sets that were made the same way, wherever their sources lay."""
-        if self.is_imported:
-            source: Any = sorted(file["sha256"] for file in self.provenance["files"])
-        else:
-            source = {key: value for key, value in self.provenance.items() if key != "model"}
-        return sha256_of_value([self.kind, self.keyed_by, source])[:16]
+        return fingerprint(self.kind, self.keyed_by, self.provenance)
 
     @cached_property
     def table(self) -> ShardTable:
         if self.kind == "vectors":
             layout = records.vectors_layout(self.dimensions)
+        elif self.kind == "regions":
+            layout = records.regions_layout(self.dimensions)
         elif self.kind == "objects":
             layout = records.OBJECTS
         else:
             layout = records.IMAGE_CAPTIONS if self.keyed_by == "image" else records.QUESTION_CAPTIONS
         return ShardTable(self.folder, layout)
+
+
+def fingerprint(kind: Kind, keyed_by: KeyedBy, provenance: dict[str, Any]) -> str:
+    """Equal for two sets that were made the same way, wherever their sources lay."""
+    if "files" in provenance:
+        source: Any = sorted(file["sha256"] for file in provenance["files"])
+    else:
+        source = {key: value for key, value in provenance.items() if key != "model"}
+    return sha256_of_value([kind, keyed_by, source])[:16]
 
 
 def free_name(wanted: str, taken: set[str]) -> str:

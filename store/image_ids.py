@@ -13,14 +13,14 @@ from lookonce.store.errors import LookonceError, listing
 _COCO_NAME = re.compile(r"(?:^|/)(?:COCO_[a-z]+20[0-9]{2}_)?([0-9]{12})(?:\.[a-z]+)?$", re.IGNORECASE)
 _NUMBER = re.compile(r"[0-9]{1,18}")
 # Ids made from names lie above every dataset's own ids, and below 2**53, so that any JSON reader keeps them exact.
-_FIRST_NAME_ID = 2**52
+FIRST_NAME_ID = 2**52
 
 
 def id_of_name(name: str) -> int:
     """COCO's id for a 2014 or 2017 file name, and a stable hash for any other name."""
     if match := _COCO_NAME.search(name):
         return int(match[1])
-    return _FIRST_NAME_ID + int(hashlib.sha256(name.encode()).hexdigest()[:13], 16)
+    return FIRST_NAME_ID + int(hashlib.sha256(name.encode()).hexdigest()[:13], 16)
 
 
 def digest_of(content: bytes) -> int:
@@ -50,7 +50,7 @@ class ImageNames:
     @cached_property
     def _by_short_name(self) -> dict[str, dict[int, str]]:
         found: dict[str, dict[int, str]] = defaultdict(dict)
-        named = self._images.filter(pl.col("image_id") >= _FIRST_NAME_ID)
+        named = self._images.filter(pl.col("image_id") >= FIRST_NAME_ID)
         for image_id, name in named.select("image_id", "name").iter_rows():
             path = PurePosixPath(name)
             for short in (path.name, path.stem, name.removesuffix(path.suffix)):

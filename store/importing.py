@@ -1,12 +1,15 @@
 """Taking published captions and objects into a store."""
 
 import os
+import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from lookonce.store import records
@@ -18,7 +21,8 @@ from lookonce.store.image_ids import ImageNames
 from lookonce.store.messages import progress, say
 from lookonce.store.object_files import read_objects
 from lookonce.store.reading import Store
-from lookonce.store.shards import SHARD_ROWS
+from lookonce.store.records import SHARD_ROWS, regions_column
+from lookonce.store.region_files import read_regions
 from lookonce.store.summary import describe_set
 from lookonce.store.writing import add_set, writing
 
@@ -27,6 +31,7 @@ def import_features(
     store: StrPath,
     captions: StrPath | Sequence[StrPath] = (),
     objects: StrPath | Sequence[StrPath] = (),
+    regions: StrPath | Sequence[StrPath] = (),
     caption_ids: IdKind | None = None,
 ) -> dict[str, Any]:
     """Files of one kind form one feature set. If any file is bad, nothing is added.
@@ -34,10 +39,10 @@ def import_features(
     `caption_ids` says whether a bare dictionary is keyed by "image" or "question", where the store cannot tell.
     """
     require_choice("--caption-ids", caption_ids or "image", ("image", "question"))
-    caption_paths, object_paths = as_paths(captions), as_paths(objects)
-    if not caption_paths and not object_paths:
-        raise LookonceError("There is nothing to import. Give --captions FILE or --objects FILE.")
-    for path in [*caption_paths, *object_paths]:
+    caption_paths, object_paths, region_paths = as_paths(captions), as_paths(objects), as_paths(regions)
+    if not (paths := [*caption_paths, *object_paths, *region_paths]):
+        raise LookonceError("There is nothing to import. Give --captions FILE, --objects FILE or --regions FILE.")
+    for path in paths:
         if not path.is_file():
             raise LookonceError(f"{path} is not a file. Check the path.")
     caption_files = [read_captions(path) for path in caption_paths]
@@ -47,6 +52,9 @@ def import_features(
         if object_paths:
             folder = cleanup.enter_context(partial_path(opened.path / "sets"))
             drafts.append(_draft_objects(folder, object_paths, images))
+        if region_paths:
+            folder = cleanup.enter_context(partial_path(opened.path / "sets"))
+            drafts.append(_draft_regions(folder, region_paths, images))
         if caption_files:
             folder = cleanup.enter_context(partial_path(opened.path / "sets"))
             drafts.append(_draft_captions(folder, caption_files, caption_ids, opened, images))
@@ -63,11 +71,20 @@ class _MentionedImages:
         self._stored = store.images.read()
         self._mentioned: dict[int, tuple[str, int, int]] = {}
 
-    def add(self, key: str, size: tuple[int, int] = (0, 0)) -> int:
+    def add(self, key: str, size: tuple[int, int] = (0, 0), name: str | None = None) -> int:
         image_id = self.names.identify(key)
-        if image_id not in self._mentioned or all(size):
-            self._mentioned[image_id] = ("" if key.isdigit() else key, *size)
+        known_name, *known_size = self._mentioned.get(image_id, ("" if key.isdigit() else key, 0, 0))
+        width, height = size if all(size) else known_size
+        self._mentioned[image_id] = (name or known_name, width, height)
         return image_id
+
+    def size(self, key: str) -> tuple[int, int]:
+        _, width, height = self._mentioned[image_id := self.add(key)]
+        return (width, height) if width else self._stored_sizes.get(image_id, (0, 0))
+
+    @cached_property
+    def _stored_sizes(self) -> dict[int, tuple[int, int]]:
+        return {row[0]: row[1:] for row in self._stored.select("image_id", "width", "height").iter_rows()}
 
     def ids(self) -> set[int]:
         return {*self._stored["image_id"], *self._mentioned}
@@ -115,7 +132,7 @@ def _draft_objects(folder: Path, paths: Sequence[Path], images: _MentionedImages
 
     with progress("Reading objects", None, "images") as bar:
         for image in (image for path in paths for image in read_objects(path)):
-            image_id = images.add(image.key, image.size)
+            image_id = images.add(image.key, image.size, image.name)
             if image.objects is None:
                 continue
             content = hash(msgspec.msgpack.encode(image.objects))
@@ -129,6 +146,43 @@ def _draft_objects(folder: Path, paths: Sequence[Path], images: _MentionedImages
         flush()
     if not content_hashes:
         raise LookonceError(f"There are no objects in {listing(paths)}. Give a file of objects too.")
+    return draft
+
+
+def _draft_regions(folder: Path, paths: Sequence[Path], images: _MentionedImages) -> FeatureSet:
+    """The files run to tens of gigabytes, so no more than one shard's rows are held."""
+    draft: FeatureSet | None = None
+    content_hashes: dict[int, int] = {}
+    pending: dict[int, np.ndarray] = {}
+
+    def flush(draft: FeatureSet) -> None:
+        column = regions_column([rows.reshape(-1, draft.dimensions) for rows in pending.values()])
+        draft.table.append(
+            pl.DataFrame({"image_id": list(pending), "regions": column}).with_columns(digest=records.NO_DIGEST)
+        )
+        pending.clear()
+
+    with progress("Reading regions", None, "images") as bar:
+        for image in (image for path in paths for image in read_regions(path, images.size)):
+            if width := image.regions.shape[1]:
+                draft = draft or FeatureSet.create(folder, "regions", "image", _provenance(paths), width)
+                if width != draft.dimensions:
+                    raise LookonceError(
+                        f"{image.where}: a region has {width:,} numbers, and earlier ones {draft.dimensions:,}. "
+                        "Import each detector's files in their own call."
+                    )
+                if len(pending) >= draft.table.layout.shard_rows:
+                    flush(draft)
+            image_id, content = images.add(image.key, name=image.name), zlib.crc32(image.regions.tobytes())
+            if image_id not in content_hashes:
+                pending[image_id] = image.regions
+                bar.update()
+            if content_hashes.setdefault(image_id, content) != content:
+                raise _conflict(image.where, f"image {image.key}")
+    if draft is None:
+        raise LookonceError(f"There are no region features in {listing(paths)}. Check that it is the right file.")
+    if pending:
+        flush(draft)
     return draft
 
 
@@ -155,7 +209,10 @@ def _draft_captions(
     for file in files:
         for key, caption in file.captions.items():
             if keyed_by == "image":
-                row: tuple[Any, int] = (images.add(key, file.sizes.get(key, (0, 0))), records.NO_DIGEST)
+                row: tuple[Any, int] = (
+                    images.add(key, file.sizes.get(key, (0, 0)), file.names.get(key)),
+                    records.NO_DIGEST,
+                )
             elif key in file.image_of_question:
                 row = (key, images.add(file.image_of_question[key]))
             else:

@@ -11,7 +11,7 @@ from lookonce.store import records
 from lookonce.store.disk import sha256_of_value, write_json
 from lookonce.store.feature_sets import FeatureSet
 from lookonce.store.reading import Store
-from lookonce.store.shards import SHARD_ROWS
+from lookonce.store.records import SHARD_ROWS
 from lookonce.store.words import WordVectors, objects_text
 
 _STATE = "index/state.json"
@@ -21,7 +21,7 @@ _KEEP_OLD_VERSIONS = timedelta(hours=1)
 
 def _indexed_sets(store: Store) -> dict[str, FeatureSet]:
     """The newest set of each kind. A row never mixes two detectors."""
-    return {found.kind: found for found in store.sets if found.keyed_by != "question"}
+    return {found.kind: found for found in store.sets if found.keyed_by != "question" and found.kind != "regions"}
 
 
 def _state(store: Store) -> dict[str, object]:

@@ -14,7 +14,7 @@ from lookonce.store.disk import sha256_of_file, sha256_of_value
 from lookonce.store.errors import LookonceError, first_line, listing
 
 DESCRIPTION_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
-_WEIGHT_FORMATS = ("model*.safetensors", "pytorch_model*.bin")
+_WEIGHT_FORMATS = ("model*.safetensors", "pytorch_model*.bin", "*.pth")
 _QUIET_SECONDS = 2
 _HUB_NAME = re.compile(r"[\w][\w.-]*(/[\w.-]+)?")
 
@@ -58,15 +58,16 @@ class ModelSource:
         return sha256_of_value({file.name: sha256_of_file(file) for pattern in patterns for file in path.glob(pattern)})
 
     def fetch(self, revision: str | None = None, files: Sequence[str] | None = None) -> tuple[Path, str]:
-        """The local path and its revision. By default it gets what transformers needs, in one weight format."""
+        """The local path and its revision. By default it gets the description, and the weights in one format."""
         if self.is_local:
             found = self.local_revision()
             if revision not in (None, found):
                 raise self.error("its files have changed since they were first used")
             return Path(self.name), found
-        folder = self.download(files or [*DESCRIPTION_FILES, _WEIGHT_FORMATS[0]], revision)
-        if not files and not any(folder.glob(_WEIGHT_FORMATS[0])):
-            self.download([_WEIGHT_FORMATS[1]], folder.name)
+        folder = self.download(files or DESCRIPTION_FILES, revision)
+        for weights in () if files else _WEIGHT_FORMATS:
+            if any(self.download([weights], folder.name).glob(weights)):
+                break
         return folder, folder.name
 
     def download(self, files: Sequence[str], revision: str | None = None) -> Path:

@@ -30,8 +30,9 @@ class _Object(msgspec.Struct):
 
 
 class _Image(msgspec.Struct):
-    objects: list[_Object]
+    objects: list[_Object] | None
     image_id: Id | None = None
+    name: str | None = None
     width: Pixels | None = None
     height: Pixels | None = None
     image_w: Pixels | None = None
@@ -49,6 +50,7 @@ class ImageObjects:
     key: str
     size: tuple[int, int]  # zeros if unknown
     objects: list[dict[str, Any]] | None  # None for a row of hw.tsv, which gives only the size
+    name: str | None = None
 
 
 def read_objects(path: Path) -> Iterator[ImageObjects]:
@@ -89,7 +91,8 @@ def _image(record: Record, key: str | None) -> ImageObjects:
         record.where,
         key or id_text(image.image_id),
         (image.width or image.image_w or 0, image.height or image.image_h or 0),
-        [_object(found, record.where) for found in image.objects],
+        None if image.objects is None else [_object(found, record.where) for found in image.objects],
+        image.name,
     )
 
 

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from lookonce.store import records
 from lookonce.store.disk import StrPath
 from lookonce.store.errors import LookonceError, listing
-from lookonce.store.feature_sets import DESCRIPTION, FeatureSet, Kind
+from lookonce.store.feature_sets import DESCRIPTION, FeatureSet, Kind, fingerprint
 from lookonce.store.image_ids import ImageNames
 from lookonce.store.shards import ShardTable
 from lookonce.store.words import WordVectors
@@ -59,6 +60,15 @@ class Store:
                 "Choose one with --use NAME. (Files that belong together become one set if imported in one call.)"
             )
         return candidates[0] if candidates else None
+
+    def made_as(self, kind: Kind, provenance: dict[str, Any]) -> FeatureSet | None:
+        """The per-image set of this kind that was made in this way."""
+        wanted = fingerprint(kind, "image", provenance)
+        return next((found for found in self.sets if found.fingerprint == wanted), None)
+
+    def twin(self, found: FeatureSet, kind: Kind) -> FeatureSet | None:
+        """A detector's regions for its objects, or its objects for its regions."""
+        return self.made_as(kind, found.provenance)
 
     def image_names(self) -> ImageNames:
         return ImageNames(self.images.read(["image_id", "name"]))

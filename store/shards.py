@@ -13,8 +13,6 @@ from lookonce.store.disk import partial_path, publish, sha256_of_file
 from lookonce.store.errors import LookonceError, first_line
 from lookonce.store.records import Layout
 
-SHARD_ROWS = 8192
-
 
 def _write_column(parent: h5py.Group, name: str, column: pa.Array) -> None:
     if pa.types.is_struct(column.type):
@@ -63,7 +61,7 @@ class ShardTable:
 
     def append(self, rows: pl.DataFrame) -> None:
         rows = rows.select(self.layout.schema.names()).cast(self.layout.schema)
-        for chunk in rows.iter_slices(SHARD_ROWS):
+        for chunk in rows.iter_slices(self.layout.shard_rows):
             with partial_path(self.folder) as partial:
                 with h5py.File(partial, "w") as file:
                     for column in chunk.rechunk():

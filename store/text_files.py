@@ -1,4 +1,4 @@
-"""Users' JSON, JSON Lines and TSV files, plain or gzipped, as a stream of records."""
+"""Users' JSON, JSON Lines and TSV files, plain or gzipped, and Parquet files, as a stream of records."""
 
 import gzip
 import zlib
@@ -55,7 +55,10 @@ def read_lines(path: Path) -> Iterator[str]:
 
 
 def read_records(path: Path) -> Iterator[Record]:
-    """One record for a JSON document, and one per line for JSON Lines and for `key<TAB>JSON` rows."""
+    """One record for a JSON document, and one per line or row of JSON Lines, Parquet and `key<TAB>JSON` files."""
+    if path.suffix.lower() == ".parquet":
+        yield from _parquet_rows(path)
+        return
     lines = ((number, line) for number, line in enumerate(read_lines(path), 1) if not line.isspace())
     head = [line for line in (next(lines, None), next(lines, None)) if line]
     if not head:
@@ -67,6 +70,17 @@ def read_records(path: Path) -> Iterator[Record]:
         yield from (_json(f"{path}, line {number}", line) for number, line in chain(head, lines))
     else:
         yield _json(str(path), "".join(line for _, line in chain(head, lines)))
+
+
+def _parquet_rows(path: Path) -> Iterator[Record]:
+    from pyarrow import ArrowException, parquet
+
+    try:
+        with parquet.ParquetFile(path, pre_buffer=False) as file:
+            rows = (row for batch in file.iter_batches(256) for row in batch.to_pylist())
+            yield from (Record(f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+    except (ArrowException, OSError) as error:
+        raise LookonceError(f"{path} is not a whole Parquet file ({first_line(error)}). Fetch it again.") from None
 
 
 def _is_json(text: str) -> bool:
@@ -90,4 +104,6 @@ def _tsv_row(where: str, line: str) -> Record:
         raise LookonceError(
             f"{where} is neither JSON nor a row of an id, a tab and JSON. Check that it is the right file."
         )
+    if cell[:1].isdigit():  # VinVL's released features have plain columns
+        return Record(where, tuple(cell.rstrip("\n").split("\t")), key.strip())
     return _json(where, cell, key.strip())

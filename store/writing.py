@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from lookonce.store.disk import StrPath, publish, remove_partials, write_json
-from lookonce.store.feature_sets import FeatureSet, free_name
+from lookonce.store.disk import StrPath, partial_path, publish, remove_partials, write_json
+from lookonce.store.feature_sets import FeatureSet, Kind, free_name
 from lookonce.store.index import refresh_index
 from lookonce.store.locking import is_vacant, sole_writer
 from lookonce.store.reading import FORMAT_VERSION, MARKER, Store
@@ -35,6 +36,13 @@ def add_set(store: Store, draft: FeatureSet, wanted_name: str) -> FeatureSet:
     publish(draft.folder, folder)
     store.sets.append(FeatureSet.load(folder))
     return store.sets[-1]
+
+
+def find_or_add_set(store: Store, kind: Kind, provenance: dict[str, Any], name: str, dimensions: int = 0) -> FeatureSet:
+    if found := store.made_as(kind, provenance):
+        return found
+    with partial_path(store.path / "sets") as folder:
+        return add_set(store, FeatureSet.create(folder, kind, "image", provenance, dimensions), name)
 
 
 def add_questions(store: Store, questions: pl.DataFrame) -> int:

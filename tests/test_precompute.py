@@ -3,11 +3,13 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from samples import write_photo, write_questions
 
-from lookonce.precompute import job, precompute
+from lookonce.precompute import image_work, job, precompute
 from lookonce.precompute.captioners import first_sentence
+from lookonce.precompute.detectors import Detector
 from lookonce.precompute.image_files import decode
 from lookonce.store import LookonceError, Store, status
 from lookonce.train import show
@@ -36,7 +38,7 @@ def test_a_rerun_computes_nothing_and_loads_no_model(fill, photos, tmp_path, mon
     assert fill(vectors="train") == (3, 0, [])
     shown = show(tmp_path / "store", "my cat")
     assert (shown["width"], shown["height"], len(shown["objects"])) == (48, 48, 5) and shown["caption"]
-    monkeypatch.delattr(job, "load_stage")
+    monkeypatch.delattr(image_work, "load_stage")
     monkeypatch.delattr(job.word_vectors, "find_model")
     os.utime(photos / "000000000043.jpg", (1, 1))
     assert fill(vectors="train") == (0, 3, [])
@@ -119,3 +121,15 @@ def test_pictures_are_upright_rgb_whatever_they_are_named(tmp_path):
 )
 def test_a_caption_is_one_sentence(sentence):
     assert first_sentence(f" {sentence} It is nice.\nMore") == sentence
+
+
+def test_running_out_of_memory_shrinks_the_batch(fill, monkeypatch):
+    run = Detector.run
+
+    def run_small(self, groups):
+        if sum(len(group.positions) for group in groups) > 1:
+            raise torch.OutOfMemoryError
+        return run(self, groups)
+
+    monkeypatch.setattr(Detector, "run", run_small)
+    assert [fill(), fill()] == [(3, 0, []), (0, 3, [])]

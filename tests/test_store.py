@@ -1,6 +1,7 @@
 import math
 import random
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import lancedb
@@ -17,10 +18,9 @@ from lookonce.train import show
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_table_gives_back_the_latest_row_of_each_key(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(shards, "SHARD_ROWS", 7)
+def test_a_table_gives_back_the_latest_row_of_each_key(tmp_path, seed):
     draw, latest = random.Random(seed), {}
-    table = shards.ShardTable(tmp_path, records.OBJECTS)
+    table = shards.ShardTable(tmp_path, replace(records.OBJECTS, shard_rows=7))
     names = ["", "cup", "café ☕", "a'b"]
     for _ in range(4):
         rows = {

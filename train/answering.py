@@ -8,7 +8,7 @@ import polars as pl
 
 from lookonce.store.disk import StrPath
 from lookonce.store.errors import LookonceError
-from lookonce.store.feature_sets import FeatureSet
+from lookonce.store.feature_sets import FeatureSet, Kind
 from lookonce.store.hardware import Precision, import_torch
 from lookonce.store.image_ids import digest_of, id_of_name
 from lookonce.store.messages import is_main_process, say
@@ -21,7 +21,8 @@ from lookonce.train.prompting import build_prompts
 from lookonce.train.runs import Run
 from lookonce.train.tokenizing import Tokenizer, reader_source
 
-Look = Callable[[Path, FeatureSet, str | None, str | None], pl.Series]  # lookonce.precompute.look_at
+# lookonce.precompute.look_at
+Look = Callable[[Path, Store, Sets, dict[Kind, str | None], str | None], dict[Kind, pl.Series]]
 
 
 def predict(
@@ -85,25 +86,31 @@ def ask(
     image_id = _cached_file(source, path) if path.is_file() else source.find_image(str(image))
     asked = pl.DataFrame({"question_id": ["1"], "image_id": [image_id or 0], "question": [question]})
 
-    def column(found: FeatureSet, model: str | None) -> pl.Series:
+    columns: dict[Kind, pl.Series] = (
+        {} if caption is None or "captions" not in sets else {"captions": pl.Series([caption])}
+    )
+    unseen: Sets = {}
+    for kind, found in sets.items():
+        if kind in ("vectors", *columns):
+            continue
         if image_id is not None and len(cached := _cached_column(source, found, image_id, question)):
-            return cached
-        if found.keyed_by == "question" and not (model and path.is_file()):
+            columns[kind] = cached
+        elif found.keyed_by == "question" and not (captioner and path.is_file()):
             raise LookonceError(
                 f"The captions in {found.name} were each written for one question, and this is not one of them. "
                 "Give a caption with --caption TEXT, or an image file and a --captioner."
             )
-        if not path.is_file():
+        elif not path.is_file():
             raise LookonceError(f"The set {found.name} lacks image {image}. Add it with precompute, or give its file.")
+        else:
+            unseen[kind] = found
+    if unseen:
         if look is None:
             raise LookonceError(f"{path} is not in the store. Pass look=lookonce.precompute.look_at to look at it.")
-        return look(path, found, model, device)
+        columns |= look(path, source, unseen, {"captions": captioner, "objects": detector}, device)
 
-    captions = objects = None
-    if "captions" in sets:
-        captions = column(sets["captions"], captioner) if caption is None else pl.Series([caption])
-    if "objects" in sets:
-        objects = flatten_objects(asked.select("image_id", objects=column(sets["objects"], detector)))
+    captions = columns.get("captions")
+    objects = flatten_objects(asked.select("image_id", objects=columns["objects"])) if "objects" in columns else None
     features = with_vectors(Features(captions, objects), source, sets, asked["question"], embed)
     return _answer(opened, asked, features, device, precision).select("answer", "prompt").row(0, named=True)
 

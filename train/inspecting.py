@@ -10,7 +10,7 @@ from lookonce.store.errors import LookonceError
 from lookonce.store.messages import say
 from lookonce.store.question_files import public_id, read_questions
 from lookonce.store.reading import Store
-from lookonce.store.records import OBJECT, flatten_objects
+from lookonce.store.records import OBJECT, flatten_objects, without_nan
 from lookonce.train.features import Embed, Features, choose_sets, describe, read_features, settle_options, with_vectors
 from lookonce.train.prompting import build_prompts
 from lookonce.train.reranking import rank_objects
@@ -82,14 +82,6 @@ def show(
             Features(objects=objects), opened, choose_sets(opened, options, use), asked["question"], embed
         )
         ranked = rank_objects(asked, objects, settle_options(options, features), features.vectors)
-        shown |= {"rank": rank, "objects": _without_nan(ranked).to_dicts()}
+        described = without_nan(pl.struct(*OBJECT.to_schema(), pl.col("score").fill_nan(None)))
+        shown |= {"rank": rank, "objects": ranked.select(described).to_series().to_list()}
     return shown
-
-
-def _without_nan(ranked: pl.DataFrame) -> pl.DataFrame:
-    """JSON has no NaN."""
-    return ranked.select(*OBJECT.to_schema(), "score").with_columns(
-        pl.col("conf", "score").fill_nan(None),
-        pl.when(pl.col("rect").arr.first().is_not_nan()).then("rect"),
-        pl.col("attr_scores").list.eval(pl.element().fill_nan(None)),
-    )

@@ -39,7 +39,7 @@ def fit(
     score_holdout: Callable[[], float] | None,
 ) -> None:
     settings, total = run.settings, total_steps(len(examples), run.settings)
-    optimizer = make_optimizer(reader, settings.lr)
+    optimizer = make_optimizer(reader)
     progress = _resume(run, reader, optimizer, plan) if run.checkpoint.exists() else Progress(plan)
     reader.configure(checkpointing=progress.plan.checkpointing, compiled=compiled)
     model = accelerator.prepare_model(reader) if accelerator.num_processes > 1 else reader

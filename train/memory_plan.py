@@ -66,14 +66,17 @@ def make_plan(run: Run, reader: Reader, hardest: Sequence[Example], budget: Budg
     sizes = [weight.nbytes for weight in trainable(reader).values()]
     # The largest gradient exists up to three times while it is summed.
     base = budget.used() + 3 * sum(sizes) + 2 * max(sizes) + _SPARE_BYTES
+
+    def plan_for(checkpointing: bool, costs: np.ndarray) -> Plan:
+        fixed, per_source, per_target = costs.tolist()
+        return Plan(checkpointing, base + fixed, _OVERHEAD * per_source, _OVERHEAD * per_target, budget.limit)
+
     stored = _probe(reader, len(hardest[0].source), checkpointing=False)
-    plan = Plan(False, base + stored[0], *(_OVERHEAD * stored[1:]).tolist(), budget.limit)
+    plan = plan_for(False, stored)
     if plan.need(reader, hardest[:1]) > budget.limit:
-        # The layer that is being recomputed is held whole, and there are at least two stacks of them.
-        costs = _probe(reader, len(hardest[0].source), checkpointing=True) + stored / reader.depth
-        plan = Plan(True, base + costs[0], *(_OVERHEAD * costs[1:]).tolist(), budget.limit)
+        # The layer that is being recomputed is held whole.
+        plan = plan_for(True, _probe(reader, len(hardest[0].source), checkpointing=True) + stored / reader.depth)
     reader.configure(checkpointing=plan.checkpointing, sparse=False)
-    plan = replace(plan, base=float(plan.base))
     while (need := plan.need(reader, hardest[:1])) <= plan.limit:
         part = max(plan.split(reader, hardest), key=lambda part: plan.need(reader, part))
         if plan.need(reader, part) - base < (budget.limit - base) / 4 or _fits(reader, part, budget):

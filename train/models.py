@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
 from lookonce.store.disk import atomically
 from lookonce.store.hardware import Hardware
+from lookonce.store.model_files import ModelSource
 from lookonce.train.fast_t5 import FastT5
 from lookonce.train.reader import Reader
 from lookonce.train.runs import Run
@@ -17,8 +18,13 @@ _EXPECTED = "a text-to-text model"
 _DROPOUT_NAMES = ("dropout_rate", "dropout", "attention_dropout", "activation_dropout")
 
 
+def read_config(source: ModelSource, folder: Path) -> Any:
+    with source.loading(_EXPECTED):
+        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
+
+
 def _config(run: Run, folder: Path) -> Any:
-    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    config = read_config(reader_source(run.settings.model), folder)
     config.update({name: run.settings.dropout for name in _DROPOUT_NAMES if hasattr(config, name)})
     return config
 

@@ -87,7 +87,7 @@ class AnswerTrees:
 
 def pack_answers(examples: Sequence[Example], start_token: int, device: torch.device) -> AnswerTrees:
     trees: list[dict[tuple[int, ...], int]] = []
-    nodes, labels, weights, offset = [], [], [], 0
+    nodes, labels, weights, offset = list[int](), list[int](), list[float](), 0
     for example in examples:
         tree: dict[tuple[int, ...], int] = {}
         for target, weight in zip(example.targets, example.weights, strict=True):

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from lookonce.store.disk import StrPath, atomically, write_json
-from lookonce.store.errors import LookonceError
+from lookonce.store.errors import LookonceError, flag
 from lookonce.store.feature_sets import Kind
 from lookonce.store.hardware import Precision
-from lookonce.train.settings import PromptOptions, TrainSettings, flag
+from lookonce.train.settings import PromptOptions, TrainSettings
 
 FORMAT_VERSION = 1
 _DESCRIPTION = "run.json"

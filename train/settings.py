@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args
 
-from lookonce.store.errors import LookonceError, listing, require_choice
+from lookonce.store.errors import LookonceError, flag, listing, require_choice
 from lookonce.store.hardware import Precision
 
 Rank = Literal["confidence", "area", "similarity", "mixed"]
@@ -23,10 +23,6 @@ def parse_size(text: str) -> int:
     if not match or not float(match[1]):
         raise LookonceError(f"--max-memory cannot be {text!r}. Give a number and a unit, such as 12GB or 800MB.")
     return int(float(match[1]) * _UNITS[match[2]])
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def _require(name: str, value: float | None, least: float, below: float = math.inf) -> None:
@@ -55,9 +51,9 @@ class PromptOptions:
 class TrainSettings:
     model: str = "google/flan-t5-base"
     steps: int | None = None
-    epochs: float | None = 2
+    epochs: float | None = 1.5
     batch_size: int = 24
-    lr: float = 5e-4
+    lr: float | None = None  # by the width of the model
     schedule: Schedule = "linear"
     dropout: float = 0.0
     answers: AnswerRule = "all"
@@ -74,6 +70,11 @@ class TrainSettings:
         _require("seed", self.seed, 0, 2**32)
         _require("dropout", self.dropout, 0, 1)
         _require("holdout", self.holdout, 0, 1)
+
+
+def default_lr(width: int) -> float:
+    """Wider models need smaller steps. docs/benchmarks.md says how these were chosen."""
+    return 1e-3 if width <= 512 else 5e-4
 
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -19,12 +19,13 @@ def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
     return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
 
 
-def make_optimizer(model: nn.Module, lr: float) -> torch.optim.AdamW:
+def make_optimizer(model: nn.Module, lr: float = 0.0) -> torch.optim.AdamW:
     return torch.optim.AdamW(trainable(model).values(), lr=lr, weight_decay=0.01, fused=True)
 
 
 def learning_rate(step: int, total: int, settings: TrainSettings) -> float:
     """For the step numbered from 0."""
+    assert settings.lr is not None
     if settings.schedule == "constant":
         return settings.lr
     warm_up = max(round(_WARM_UP_SHARE * total), 1)

@@ -16,7 +16,7 @@ from lookonce.train.dataset import Dataset, read_labelled
 from lookonce.train.features import choose_sets, describe, read_features, settle_options
 from lookonce.train.prompting import build_prompts
 from lookonce.train.runs import Run
-from lookonce.train.settings import Preset, parse_size, resolve_options
+from lookonce.train.settings import Preset, default_lr, parse_size, resolve_options
 from lookonce.train.tokenizing import Tokenizer, reader_source
 
 
@@ -56,18 +56,23 @@ def train(
     say(describe(sets, prompt_options))
 
     same_model = earlier if earlier and earlier.settings.model == settings.model else None
-    if same_model and same_model.is_finished:
+    if same_model and same_model.is_finished and not same_model.settings.lora:
         folder, revision = same_model.model_folder, same_model.model_revision
     else:
-        folder, revision = source.fetch(same_model and same_model.model_revision)
+        folder, revision = source.fetch(same_model.model_revision if same_model else None)
 
     import_torch()
     from lookonce.train.fitting import fit_reader
+    from lookonce.train.models import read_config
     from lookonce.train.processes import join_processes
 
     tokenizer = Tokenizer(source, folder)
+    if settings.lr is None:
+        settings = replace(settings, lr=default_lr(read_config(source, folder).hidden_size))
     dataset = Dataset.of(build_prompts(asked, features, prompt_options, tokenizer), truths, settings, tokenizer)
-    accelerator, hardware = join_processes(device, settings.precision or (earlier and earlier.precision), trackers, out)
+    accelerator, hardware = join_processes(
+        device, settings.precision or (earlier.precision if earlier else None), trackers, out
+    )
     run = Run(
         out,
         settings,

@@ -1,0 +1,87 @@
+"""Captions from cached objects and regions. No picture is opened, so they can be redone without the detector."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from lookonce.precompute.batching import Rows, run_batches
+from lookonce.precompute.stages import Stage, as_column
+from lookonce.store.errors import LookonceError, listing
+from lookonce.store.feature_sets import FeatureSet
+from lookonce.store.messages import say
+from lookonce.store.reading import Store
+from lookonce.store.records import region_arrays
+from lookonce.store.writing import find_or_add_set
+
+
+@dataclass(frozen=True)
+class Sources:
+    objects: FeatureSet
+    regions: FeatureSet
+
+    @classmethod
+    def in_store(cls, store: Store, use: Sequence[str], captioner: str) -> "Sources":
+        regions = store.choose("regions", use)
+        objects = regions and (store.twin(regions, "objects") or store.choose("objects", use))
+        if not (regions and objects):
+            raise LookonceError(
+                f"--captioner {captioner} reads VinVL's objects and region features, and {store.path} lacks them. "
+                "Give --images with a VinVL --detector, or import both with --objects and --regions."
+            )
+        return cls(objects, regions)
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return {"objects": self.objects.fingerprint, "regions": self.regions.fingerprint}
+
+    def image_ids(self, store: Store) -> pl.Series:
+        """In stored order, so that a batch's regions lie together on disk."""
+        seen, tagged = (
+            store.per_image(found, columns=["image_id"])["image_id"] for found in (self.regions, self.objects)
+        )
+        if self.regions.is_imported and len(untagged := seen.filter(~seen.is_in(tagged.implode()))):
+            raise LookonceError(
+                f"{self.objects.name} lacks {len(untagged):,} of the images in {self.regions.name}: "
+                f"{listing(untagged)}. Import their objects too."
+            )
+        return seen.filter(seen.is_in(tagged.implode()))
+
+    def lacking(self, store: Store, captions: FeatureSet | None) -> list[int]:
+        ids = self.image_ids(store)
+        if captions is None or captions.provenance["reads"] != self.fingerprints:
+            return ids.to_list()
+        return ids.filter(~ids.is_in(store.per_image(captions, columns=["image_id"])["image_id"].implode())).to_list()
+
+
+def require_width(captioner: Stage, width: int, source: str) -> None:
+    if captioner.model.region_width != width:
+        raise LookonceError(
+            f"{captioner.recipe.model} reads regions of {captioner.model.region_width:,} numbers, and those of "
+            f"{source} have {width:,}. Use the captioner that was trained on this detector."
+        )
+
+
+def caption_regions(captioner: Stage, objects: pl.Series, regions: pl.Series) -> pl.Series:
+    tags = objects.list.eval(pl.element().struct.field("class")).to_list()
+    with captioner.running():
+        return as_column("captions", captioner.model.caption(tags, region_arrays(regions)))
+
+
+def run_caption_pass(store: Store, captioner: Stage, sources: Sources, batch_size: int | None) -> list[int]:
+    """Returns the images that it captioned."""
+    require_width(captioner, sources.regions.dimensions, sources.regions.name)
+    provenance = captioner.provenance | {"reads": sources.fingerprints}
+    captions = find_or_add_set(store, "captions", provenance, Path(captioner.recipe.source.address).name)
+    ids, digests = sources.lacking(store, captions), store.images.read(["image_id", "digest"])
+    say(f"Computing captions of {len(ids):,} images into {captions.name}, on {captioner.hardware}.")
+
+    def compute(batches: list[Sequence[int]]) -> Iterator[Rows]:
+        for batch in map(pl.Series, batches):
+            rows = store.per_image(sources.regions, batch).join(store.per_image(sources.objects, batch), on="image_id")
+            rows = rows.select("image_id", caption_regions(captioner, rows["objects"], rows["regions"]))
+            yield [(captions.table, rows.join(digests, on="image_id"))]
+
+    run_batches("Captions", ids, batch_size or (32 if captioner.hardware.device == "cpu" else 256), compute)
+    return ids
