@@ -61,7 +61,7 @@ def make_model(options):
 
 def lookonce_step(model, precision, compiled):
     reader = FastT5(model, precision)
-    reader.configure(checkpointing=False, compiled=compiled)
+    reader.configure("nothing", compiled=compiled)
     optimizer = make_optimizer(reader, 5e-5)
     return lambda batch, step: take_step(reader, optimizer, batch, (0, step))
 

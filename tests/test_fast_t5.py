@@ -93,12 +93,12 @@ def test_bf16_is_close_to_fp32(device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("way", ["checkpointing", "compiled"])
+@pytest.mark.parametrize("way", ["cheap", "layers", "compiled"])
 def test_speed_and_memory_options_keep_the_gradient_and_the_dropout(way, device):
     reader, examples = FastT5(make_t5(dropout=0.1).to(device), "fp32").train(), random_examples(0)
     expected = loss_and_gradients(reader, examples)
     assert loss_and_gradients(reader, examples, seed=1)["loss"] != expected["loss"]
-    reader.configure(checkpointing=way == "checkpointing", compiled=way == "compiled")
+    reader.configure("nothing" if way == "compiled" else way, compiled=way == "compiled")
     assert_same(loss_and_gradients(reader, examples), expected)
 
 
@@ -127,6 +127,8 @@ def test_sparse_layers_equal_dense_ones(dropout, monkeypatch):
     monkeypatch.setattr("lookonce.train.fast_t5._FEWEST_SPARSE_TOKENS", 1)
     reader, examples = FastT5(make_t5(dropout=dropout), "fp32").train(), random_examples(0)
     reader.model.encoder.block[0].layer[1].DenseReluDense.wi.weight.data.zero_()  # a layer in which nothing fires
-    found = loss_and_gradients(reader, examples)
-    reader.configure(checkpointing=False, sparse=False)
-    assert_same(found, loss_and_gradients(reader, examples))
+    reader.configure("nothing", sparse=False)
+    expected = loss_and_gradients(reader, examples)
+    for recompute in ("nothing", "cheap", "layers"):
+        reader.configure(recompute)
+        assert_same(loss_and_gradients(reader, examples), expected)

@@ -1,5 +1,6 @@
 """How much memory a run may use, and how much it is using."""
 
+import ctypes
 import resource
 import sys
 from dataclasses import dataclass
@@ -26,12 +27,28 @@ class Budget:
         place = torch.device(device)
         free = torch.cuda.mem_get_info(place)[0] if place.type == "cuda" else _free_main_memory() // sharing
         available = cls(place, 0).used() + free
-        return cls(place, min(wanted or available, available))
+        limit = min(wanted or available, available)
+        if place.type == "cuda":
+            total = torch.cuda.get_device_properties(place).total_memory
+            torch.cuda.set_per_process_memory_fraction(min(wanted or total, total) / total, place.index)
+        return cls(place, limit)
 
     def used(self) -> int:
         if self.device.type == "cuda":
             return torch.cuda.memory_reserved(self.device)
         return psutil.Process().memory_info().rss
+
+    def give_back(self) -> None:
+        """Allocators keep freed memory for reuse, and the gaps in it count against the budget."""
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
+        elif trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
+
+    def make_room(self, need: float) -> None:
+        """None of what is kept may be reusable. A GPU's allocator sees to this itself, when it reaches the limit."""
+        if self.device.type == "cpu" and self.used() + need > self.limit:
+            self.give_back()
 
     def peak(self) -> int:
         """Since the process started."""

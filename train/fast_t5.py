@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts, noop_context_fn
 
 from lookonce.store.hardware import Precision
 from lookonce.train import t5_layers as layers
 from lookonce.train.dropout import draw_noise, zero_some
 from lookonce.train.examples import Example
 from lookonce.train.packing import Grid, pack_answers, pack_tokens
-from lookonce.train.reader import Reader
+from lookonce.train.reader import Reader, Recompute
 from lookonce.train.t5_layers import Style, Weights
 
 _MASKED = -1e9
@@ -30,6 +30,10 @@ def _compiled(sublayer: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return torch.compile(sublayer, fullgraph=True, dynamic=True)
 
 
+def _keep_products() -> Any:
+    return create_selective_checkpoint_contexts([torch.ops.aten.mm.default])
+
+
 @dataclass
 class _Pass:
     """One forward pass: its dropout, and how each sublayer is run."""
@@ -37,7 +41,7 @@ class _Pass:
     style: Style
     rate: float = 0.0
     seed: int = 0
-    checkpointing: bool = False
+    recompute: Recompute = "nothing"
     compiled: bool = False
     sparse: bool = False
     draws: Iterator[int] = field(default_factory=count)
@@ -56,10 +60,16 @@ class _Pass:
             noises = draw_noise(shapes, self.rate, seed, states.device) if self.rate else _NO_NOISE
             return function(states, *arguments, noises, self.style)
 
-        return (
-            checkpoint(run, states, use_reentrant=False, preserve_rng_state=False)
-            if self.checkpointing
-            else run(states)
+        if self.recompute == "nothing":
+            return run(states)
+        kept = _keep_products if self.recompute == "cheap" else noop_context_fn
+        return checkpoint(
+            run,
+            states,
+            use_reentrant=False,
+            preserve_rng_state=False,
+            context_fn=kept,
+            respect_saved_tensors_hooks=True,
         )
 
     def dropout(self, states: Tensor) -> Tensor:
@@ -75,6 +85,7 @@ def _mask(visible: Tensor) -> Tensor:
 
 class FastT5(Reader):
     can_compile = True
+    can_recompute = ("cheap", "layers")
 
     @staticmethod
     def supports(model: Any) -> bool:
@@ -83,10 +94,11 @@ class FastT5(Reader):
     def __init__(self, model: Any, precision: Precision) -> None:
         super().__init__(model, precision)
         self.config = model.config
-        self.configure(checkpointing=False)
+        self.configure("nothing")
 
-    def configure(self, *, checkpointing: bool, compiled: bool = False, sparse: bool = True) -> None:
-        self.checkpointing, self.compiled, self.sparse = checkpointing, compiled, sparse
+    def configure(self, recompute: Recompute, *, compiled: bool = False, sparse: bool = True) -> None:
+        # Keeping the products means watching each operation, which a compiled layer does not allow.
+        self.recompute, self.compiled, self.sparse = recompute, compiled and recompute != "cheap", sparse
 
     def cells(self, examples: Sequence[Example]) -> tuple[int, int]:
         return super().cells(examples)[0], sum(example.target_tokens for example in examples)
@@ -97,7 +109,7 @@ class FastT5(Reader):
         trees = pack_answers(examples, self.config.decoder_start_token_id, device)
         # torch.compile would build a separate kernel for a dimension of size 1.
         compiled = self.compiled and min(trees.depths.shape) > 1
-        run = _Pass(self._style(rate), rate, seed, self.checkpointing, compiled, self._is_sparse())
+        run = _Pass(self._style(rate), rate, seed, self.recompute, compiled, self._is_sparse())
 
         # One lookup, because each gives a dense gradient the size of the vocabulary.
         embedded = run.dropout(self.model.shared(torch.cat([tokens, trees.tokens])))

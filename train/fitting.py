@@ -42,9 +42,14 @@ def fit_reader(
     hardest = hardest_batch(examples, run.settings)[:: accelerator.num_processes]
     plan = make_plan(run, reader, hardest, budget)
     parts = plan.split(reader, hardest)
-    if len(parts) > 1 or plan.checkpointing:
-        recomputed = ", and layers are recomputed" if plan.checkpointing else ""
-        say(f"To fit {gigabytes(budget.limit)}, a batch is taken in up to {len(parts)} parts{recomputed}.")
+    if len(parts) > 1 or plan.recompute != "nothing":
+        split = "whole" if len(parts) == 1 else f"in up to {len(parts)} parts"
+        again = {
+            "nothing": "",
+            "cheap": ", and cheap operations are recomputed",
+            "layers": ", and layers are recomputed",
+        }
+        say(f"To fit {gigabytes(budget.limit)}, a batch is taken {split}{again[plan.recompute]}.")
     if compiled and not reader.can_compile:
         say("Only T5 models without LoRA can be compiled. This one runs as it is.")
 
@@ -67,6 +72,7 @@ def fit_reader(
             reader,
             examples,
             plan,
+            budget,
             accelerator,
             bool(compiled),
             score_holdout if dataset.held_out_sources else None,

@@ -16,6 +16,7 @@ from accelerate import Accelerator
 from lookonce.store.errors import LookonceError
 from lookonce.store.messages import progress as progress_bar
 from lookonce.store.messages import say
+from lookonce.train.budget import Budget
 from lookonce.train.checkpoints import Progress, load_checkpoint, save_checkpoint
 from lookonce.train.examples import Example, batches, total_steps
 from lookonce.train.memory_plan import Plan
@@ -34,6 +35,7 @@ def fit(
     reader: Reader,
     examples: Sequence[Example],
     plan: Plan,
+    budget: Budget,
     accelerator: Accelerator,
     compiled: bool,
     score_holdout: Callable[[], float] | None,
@@ -41,7 +43,8 @@ def fit(
     settings, total = run.settings, total_steps(len(examples), run.settings)
     optimizer = make_optimizer(reader)
     progress = _resume(run, reader, optimizer, plan) if run.checkpoint.exists() else Progress(plan)
-    reader.configure(checkpointing=progress.plan.checkpointing, compiled=compiled)
+    reader.configure(progress.plan.recompute, compiled=compiled)
+    reader.register_forward_pre_hook(lambda _, inputs: budget.make_room(progress.plan.need(reader, inputs[0])))
     model = accelerator.prepare_model(reader) if accelerator.num_processes > 1 else reader
     if accelerator.is_main_process:
         run.rewind_log(progress.step)

@@ -1,29 +1,29 @@
-"""Choosing micro-batches and checkpointing so that every step fits the budget."""
+"""Choosing micro-batches, and what to recompute, so that every step fits the budget."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from lookonce.store.errors import LookonceError
 from lookonce.train.budget import Budget, gigabytes
 from lookonce.train.examples import Example
-from lookonce.train.reader import Reader
+from lookonce.train.memory_probe import held_bytes
+from lookonce.train.reader import Reader, Recompute
 from lookonce.train.runs import Run
 from lookonce.train.stepping import trainable
 
 # A pass holds more than it saves for the backward pass: gradients in flight, and the allocator's gaps.
-_OVERHEAD = 1.4
+_OVERHEAD = 1.25
 _SPARE_BYTES = 150e6
-_TOKEN = 5  # any ordinary one will do for a probe
+# What each way of saving memory costs, in prompt tokens' worth of work. Each part reads and writes every weight.
+_WORK_PER_TOKEN: dict[Recompute, float] = {"nothing": 1, "cheap": 1.1, "layers": 1.35}
+_WORK_PER_PART = 300
 
 
 @dataclass(frozen=True)
 class Plan:
-    checkpointing: bool
+    recompute: Recompute
     base: float  # bytes in use whatever the micro-batch
     per_source: float  # bytes for each cell that `Reader.cells` counts
     per_target: float
@@ -62,51 +62,37 @@ def _does_not_fit(run: Run, need: str, budget: Budget) -> LookonceError:
 
 
 def make_plan(run: Run, reader: Reader, hardest: Sequence[Example], budget: Budget) -> Plan:
-    """`hardest` is a batch that no real one exceeds. Checkpointing costs a third more work, so it comes last."""
+    """The quickest plan that is proved to fit. `hardest` is a batch that no real one exceeds."""
+    length = len(hardest[0].source)
+    # First, because weights are read from their file, and so take memory, only once they are used.
+    whole = held_bytes(reader, length, "nothing")
     sizes = [weight.nbytes for weight in trainable(reader).values()]
+    budget.give_back()
     # The largest gradient exists up to three times while it is summed.
     base = budget.used() + 3 * sum(sizes) + 2 * max(sizes) + _SPARE_BYTES
 
-    def plan_for(checkpointing: bool, costs: np.ndarray) -> Plan:
-        fixed, per_source, per_target = costs.tolist()
-        return Plan(checkpointing, base + fixed, _OVERHEAD * per_source, _OVERHEAD * per_target, budget.limit)
-
-    stored = _probe(reader, len(hardest[0].source), checkpointing=False)
-    plan = plan_for(False, stored)
-    if plan.need(reader, hardest[:1]) > budget.limit:
+    def plan_for(recompute: Recompute) -> Plan:
         # The layer that is being recomputed is held whole.
-        plan = plan_for(True, _probe(reader, len(hardest[0].source), checkpointing=True) + stored / reader.depth)
-    reader.configure(checkpointing=plan.checkpointing, sparse=False)
-    while (need := plan.need(reader, hardest[:1])) <= plan.limit:
+        costs = whole if recompute == "nothing" else held_bytes(reader, length, recompute) + whole / reader.depth
+        fixed, per_source, per_target = costs.tolist()
+        return Plan(recompute, base + fixed, _OVERHEAD * per_source, _OVERHEAD * per_target, budget.limit)
+
+    def work(plan: Plan) -> float:
+        tokens, parts = reader.cells(hardest)[0], len(plan.split(reader, hardest))
+        return tokens * _WORK_PER_TOKEN[plan.recompute] + parts * _WORK_PER_PART
+
+    plans = [plan_for("nothing")]
+    if plans[0].need(reader, hardest) > budget.limit:
+        plans += map(plan_for, reader.can_recompute)
+    while fitting := [plan for plan in plans if plan.need(reader, hardest[:1]) <= budget.limit]:
+        plan = min(fitting, key=work)
         part = max(plan.split(reader, hardest), key=lambda part: plan.need(reader, part))
+        reader.configure(plan.recompute, sparse=False)
         if plan.need(reader, part) - base < (budget.limit - base) / 4 or _fits(reader, part, budget):
             return plan
-        plan = replace(plan, per_source=1.5 * plan.per_source, per_target=1.5 * plan.per_target)
+        plans = [replace(plan, per_source=1.5 * plan.per_source, per_target=1.5 * plan.per_target) for plan in plans]
+    need = min(plan.need(reader, hardest[:1]) for plan in plans)
     raise _does_not_fit(run, f"about {gigabytes(need + 0.05e9)}", budget)
-
-
-def _probe(reader: Reader, length: int, checkpointing: bool) -> np.ndarray:
-    """Bytes saved for the backward pass: fixed, per source cell and per target cell, from three small passes."""
-    reader.configure(checkpointing=checkpointing, sparse=False)  # a layer may turn dense as it learns
-    source = np.full(16 * math.ceil(length / 16), _TOKEN)  # whole multiples, so that packing adds no filler
-    few, many = (Example(source, tuple((_TOKEN + n,) * 4 for n in range(count)), (1.0,) * count) for count in (5, 10))
-    probes = [[few], [many], [few, few]]
-    cells = [(1, *reader.cells(probe)) for probe in probes]
-    return np.linalg.solve(cells, [_saved_bytes(reader, probe) for probe in probes]).clip(min=0)
-
-
-def _saved_bytes(reader: Reader, examples: Sequence[Example]) -> int:
-    weights = {weight.untyped_storage().data_ptr() for weight in reader.parameters()}
-    saved: dict[int, torch.UntypedStorage] = {}
-
-    def note(tensor: Tensor) -> None:
-        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
-
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda _: torch.empty(0)):
-        reader(examples, 0)
-    sizes = [storage.nbytes() for address, storage in saved.items() if address not in weights]
-    saved.clear()
-    return sum(sizes)
 
 
 def _fits(reader: Reader, examples: Sequence[Example], budget: Budget) -> bool:
@@ -121,4 +107,6 @@ def _fits(reader: Reader, examples: Sequence[Example], budget: Budget) -> bool:
         return False
     finally:
         reader.zero_grad()
+        averages.clear()
+        budget.give_back()
     return budget.peak() <= max(budget.limit, peak_before)

@@ -11,7 +11,7 @@ from torch import Tensor
 from lookonce.train.examples import Example
 
 # Matrix libraries build a kernel for each shape that they meet, so there should be few.
-_TOKEN_MULTIPLE = 16
+TOKEN_MULTIPLE = 16
 
 
 class Grid(NamedTuple):
@@ -57,7 +57,7 @@ def _upload(array: np.ndarray, device: torch.device) -> Tensor:
 def pack_tokens(rows: Sequence[Sequence[int] | np.ndarray], device: torch.device) -> tuple[Tensor, Grid]:
     lengths = np.array([len(row) for row in rows])
     count = int(lengths.sum())
-    filler = (0, -count % _TOKEN_MULTIPLE)
+    filler = (0, -count % TOKEN_MULTIPLE)
     cell_is_real = np.arange(lengths.max()) < lengths[:, None]
     token_of_cell = np.zeros(cell_is_real.shape, np.int64)
     token_of_cell[cell_is_real] = np.arange(count)

@@ -1,7 +1,7 @@
 """What the trainer needs from a model that reads prompts and writes answers, and that model through transformers."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -12,26 +12,29 @@ from lookonce.store.hardware import Precision
 from lookonce.train.examples import Example
 
 _IGNORED = -100
+# What the backward pass computes again, to save memory. "cheap" is all but the products with weights.
+Recompute = Literal["nothing", "cheap", "layers"]
 
 
 class Reader(nn.Module):
     """Any sequence-to-sequence model, through its own forward pass. The fast path must equal this plain one."""
 
     can_compile = False
+    can_recompute: tuple[Recompute, ...] = ("layers",)
 
     def __init__(self, model: Any, precision: Precision) -> None:
         super().__init__()
         self.model = model
-        self.checkpointing = False
+        self.recompute: Recompute = "nothing"
         self.dtype = torch.bfloat16 if precision == "bf16" else torch.float32
 
-    def configure(self, *, checkpointing: bool, compiled: bool = False, sparse: bool = True) -> None:
-        """Checkpointing recomputes each layer in the backward pass, to save memory. The rest is for `FastT5`."""
-        if checkpointing:
+    def configure(self, recompute: Recompute, *, compiled: bool = False, sparse: bool = True) -> None:
+        """`compiled` and `sparse` are for `FastT5`."""
+        if recompute == "layers":
             self.model.activation_checkpointing_enable({"use_reentrant": False})
-        elif self.checkpointing:
+        elif self.recompute == "layers":
             self.model.activation_checkpointing_disable()
-        self.checkpointing = checkpointing
+        self.recompute = recompute
 
     @property
     def depth(self) -> int:
