@@ -11,9 +11,10 @@ import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from lookonce.precompute.captioners import first_sentence
-from lookonce.precompute.image_files import decode, list_images
+from lookonce.precompute.image_files import list_images
 from lookonce.precompute.recipes import DEFAULT_MODELS, Recipe
 from lookonce.precompute.stages import load_stage
+from lookonce.store.pictures import decode
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("photos", type=Path)

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from lookonce.cli import demo, model_commands, store_commands
+from lookonce.cli import demo, model_commands, query_commands, store_commands
 
 app = typer.Typer(
     help="Look at each image once, then train visual question answering on the cache. Start with: lookonce demo",
@@ -15,11 +15,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(demo.demo)
+app.command()(store_commands.download)
 app.command()(store_commands.precompute)
 app.command("import")(store_commands.import_features)
 app.command()(store_commands.export)
-app.command()(store_commands.status)
-app.command()(store_commands.show)
+app.command()(store_commands.verify)
+app.command()(store_commands.remove)
+app.command()(query_commands.status)
+app.command()(query_commands.show)
+app.command()(query_commands.search)
 app.command()(model_commands.prompts)
 app.command()(model_commands.train)
 app.command()(model_commands.predict)

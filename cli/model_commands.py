@@ -44,8 +44,8 @@ def prompts(
 def train(
     store: options.Store,
     questions: options.Questions,
-    annotations: options.Annotations,
     out: Annotated[Path, option("RUN", "The run's folder. The same command resumes it.")],
+    annotations: Annotated[Path | None, option("FILE", "The answers, unless --questions has them.")] = None,
     preset: options.Preset = None,
     model: options.Model = None,
     steps: Annotated[int | None, option("N", "Train for this many steps.")] = None,
@@ -112,7 +112,7 @@ def predict(
     run: options.Run,
     questions: options.Questions,
     out: Annotated[Path, option("FILE", "Where to write the answers, in VQA's submission format.")],
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out if it exists.")] = False,
+    overwrite: options.Overwrite = False,
     store: options.OtherStore = None,
     use: options.Use = None,
     device: options.Device = None,

@@ -16,8 +16,9 @@ def top_k_value(text: str | None) -> int | str | None:
 
 Store = Annotated[Path, Argument(help="The store's folder.")]
 Run = Annotated[Path, Argument(help="The folder that train wrote.")]
-Questions = Annotated[Path, option("FILE", "Questions, in VQA's layout.")]
-Annotations = Annotated[Path, option("FILE", "The questions' answers, in VQA's layout.")]
+Questions = Annotated[Path, option("FILE", "Questions: VQA's JSON, or CSV or JSON Lines of image and question.")]
+Annotations = Annotated[Path, option("FILE", "The answers: VQA's JSON, or a question file that has them.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output file if it exists.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Use = Annotated[list[str] | None, option("NAME", "The feature set to use, where a store has several. Repeatable.")]
 Device = Annotated[str | None, option("NAME", "cpu, cuda or cuda:N. Default: a GPU if there is one.")]

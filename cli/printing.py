@@ -26,7 +26,34 @@ def precomputed(result: dict[str, Any]) -> Iterable[str]:
         f"Images: {result['computed']:,} computed, {result['cached']:,} cached, {len(result['failed']):,} failed. "
         f"Added {result['new_questions']:,} questions and {result['new_words']:,} word vectors."
     )
-    yield from (f"Failed: {failure['image']}: {failure['reason']}" for failure in result["failed"])
+    yield from _failures(result)
+
+
+def _failures(result: dict[str, Any]) -> Iterable[str]:
+    return (f"Failed: {failure['image']}: {failure['reason']}" for failure in result["failed"])
+
+
+def downloaded(result: dict[str, Any]) -> Iterable[str]:
+    yield from result["files"]
+    yield f"Images: {result['downloaded']:,} fetched, {result['cached']:,} cached, {len(result['failed']):,} failed."
+    yield from _failures(result)
+
+
+def verified(result: dict[str, Any]) -> Iterable[str]:
+    yield f"Checked {result['shards']:,} shards: {len(result['damaged']) or 'none'} damaged."
+    yield from (f"{'Set aside' if result['repaired'] else 'Damaged'}: {name}" for name in result["damaged"])
+    if result["repaired"]:
+        again = " Repeat precompute or import to make the lost rows again." if result["damaged"] else ""
+        yield f"Rebuilt the index.{again}"
+    elif result["index_problem"]:
+        yield f"The index is not sound: {result['index_problem']}. Mend this with --repair."
+    else:
+        yield "The index matches them."
+
+
+def found_images(result: list[dict[str, Any]]) -> Iterable[str]:
+    rows = [(f"{row['score']:.3f}", row["name"] or row["image_id"], row["caption"] or "") for row in result]
+    return table([("Score", "Image", "Caption"), *rows]) if rows else ["No image passes the filters."]
 
 
 def feature_sets(result: dict[str, Any]) -> Iterable[str]:

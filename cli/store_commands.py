@@ -1,4 +1,4 @@
-"""Commands that fill a store, or look into one."""
+"""Commands that fill a store and keep it sound."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,6 +28,7 @@ def precompute(
     batch_size: Annotated[int | None, option("N", "Images at a time. Default: 8, or 32 on a GPU.")] = None,
     device: options.Device = None,
     precision: options.Precision = None,
+    ray: Annotated[str | None, option("ADDRESS", "Share the work on a Ray cluster. local: on all GPUs here.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Compute the captions, objects and word vectors that a store lacks.
@@ -55,6 +56,7 @@ def precompute(
         batch_size=batch_size,
         device=device,
         precision=precision,
+        ray=ray,
     )
     printing.emit(result, as_json, printing.precomputed)
     raise typer.Exit(1 if result["failed"] else 0)
@@ -97,32 +99,52 @@ def export(
     printing.emit(result, as_json, lambda _: [f"Wrote {result['images']:,} images to {' and '.join(result['files'])}."])
 
 
-def status(store: options.Store, as_json: options.Json = False) -> None:
-    """Show what a store holds, and what made it.
-
-    Example: lookonce status store
-    """
-    from lookonce.store import status
-
-    printing.emit(status(store), as_json, printing.store_status)
-
-
-def show(
-    store: options.Store,
-    image: Annotated[str, typer.Argument(help="An image's id or file name.")],
-    question: Annotated[str | None, option("TEXT", "Rank the objects by their similarity to this.")] = None,
-    rank: options.Rank = None,
-    top_k: options.TopK = None,
-    use: options.Use = None,
+def download(
+    dataset: Annotated[str, typer.Argument(help="okvqa, aokvqa or vqav2.")],
+    folder: Annotated[Path, typer.Argument(help="Where to put it.")],
+    split: Annotated[list[str] | None, option("NAME", "train, val or test. Repeatable. Default: all.")] = None,
+    no_images: Annotated[bool, typer.Option("--no-images", help="Fetch only questions and answers.")] = False,
+    mirror: Annotated[str | None, option("URL", "Fetch https://HOST/PATH from URL/HOST/PATH.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show one image's caption and objects.
+    """Fetch a dataset's official files, and only the images that it uses.
 
-    Example: lookonce show store 297147 --rank area --top-k 5
+    Example: lookonce download okvqa data
     """
-    from lookonce.precompute import embed_words
-    from lookonce.train import show
+    from lookonce.store import download
 
-    top = options.top_k_value(top_k)
-    result = show(store, image, question=question, rank=rank, top_k=top, use=use or (), embed=embed_words)
-    printing.emit(result, as_json, printing.image)
+    result = download(dataset, folder, splits=split or (), images=not no_images, mirror=mirror)
+    printing.emit(result, as_json, printing.downloaded)
+    raise typer.Exit(1 if result["failed"] else 0)
+
+
+def verify(
+    store: options.Store,
+    repair: Annotated[bool, typer.Option("--repair", help="Set damaged shards aside, and rebuild the index.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Check a store's checksums and its index.
+
+    Example: lookonce verify store --repair
+    """
+    from lookonce.store import verify
+
+    result = verify(store, repair=repair)
+    printing.emit(result, as_json, printing.verified)
+    raise typer.Exit(0 if result["ok"] else 1)
+
+
+def remove(
+    store: options.Store,
+    name: Annotated[str, typer.Argument(help="The set's name, as status shows it.")],
+    as_json: options.Json = False,
+) -> None:
+    """Delete one feature set for good.
+
+    Example: lookonce remove store detr-resnet-50
+    """
+    from lookonce.store import remove
+
+    printing.emit(
+        remove(store, name), as_json, lambda found: [f"Removed {name}, and freed {found['bytes'] / 1e6:,.1f} MB."]
+    )

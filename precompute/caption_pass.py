@@ -6,11 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
-from lookonce.precompute.batching import Rows, run_batches
-from lookonce.precompute.stages import Stage, as_column
+from lookonce.precompute.running import Outcome
+from lookonce.precompute.stages import Stage, StageFacts, as_column
 from lookonce.store.errors import LookonceError, listing
 from lookonce.store.feature_sets import FeatureSet
-from lookonce.store.messages import say
 from lookonce.store.reading import Store
 from lookonce.store.records import region_arrays
 from lookonce.store.writing import find_or_add_set
@@ -55,10 +54,10 @@ class Sources:
         return ids.filter(~ids.is_in(store.per_image(captions, columns=["image_id"])["image_id"].implode())).to_list()
 
 
-def require_width(captioner: Stage, width: int, source: str) -> None:
-    if captioner.model.region_width != width:
+def require_width(captioner: StageFacts, width: int, source: str) -> None:
+    if captioner.region_width != width:
         raise LookonceError(
-            f"{captioner.recipe.model} reads regions of {captioner.model.region_width:,} numbers, and those of "
+            f"{captioner.recipe.model} reads regions of {captioner.region_width:,} numbers, and those of "
             f"{source} have {width:,}. Use the captioner that was trained on this detector."
         )
 
@@ -69,19 +68,33 @@ def caption_regions(captioner: Stage, objects: pl.Series, regions: pl.Series) ->
         return as_column("captions", captioner.model.caption(tags, region_arrays(regions)))
 
 
-def run_caption_pass(store: Store, captioner: Stage, sources: Sources, batch_size: int | None) -> list[int]:
-    """Returns the images that it captioned."""
-    require_width(captioner, sources.regions.dimensions, sources.regions.name)
-    provenance = captioner.provenance | {"reads": sources.fingerprints}
-    captions = find_or_add_set(store, "captions", provenance, Path(captioner.recipe.source.address).name)
-    ids, digests = sources.lacking(store, captions), store.images.read(["image_id", "digest"])
-    say(f"Computing captions of {len(ids):,} images into {captions.name}, on {captioner.hardware}.")
+@dataclass(frozen=True)
+class CaptionPass:
+    store: Store
+    sources: Sources
+    captioner: StageFacts
+    captions: FeatureSet
 
-    def compute(batches: list[Sequence[int]]) -> Iterator[Rows]:
-        for batch in map(pl.Series, batches):
-            rows = store.per_image(sources.regions, batch).join(store.per_image(sources.objects, batch), on="image_id")
-            rows = rows.select("image_id", caption_regions(captioner, rows["objects"], rows["regions"]))
-            yield [(captions.table, rows.join(digests, on="image_id"))]
+    @classmethod
+    def begin(cls, store: Store, sources: Sources, captioner: StageFacts) -> "CaptionPass":
+        require_width(captioner, sources.regions.dimensions, sources.regions.name)
+        provenance = captioner.provenance | {"reads": sources.fingerprints}
+        return cls(
+            store, sources, captioner, find_or_add_set(store, "captions", provenance, Path(provenance["model"]).name)
+        )
 
-    run_batches("Captions", ids, batch_size or (32 if captioner.hardware.device == "cpu" else 256), compute)
-    return ids
+    @property
+    def stages(self) -> list[StageFacts]:
+        return [self.captioner]
+
+    @property
+    def batch_size(self) -> int:
+        return 32 if self.captioner.hardware.device == "cpu" else 256
+
+    def compute(self, stages: Sequence[Stage], batches: list[Sequence[int]]) -> Iterator[Outcome]:
+        for ids in map(pl.Series, batches):
+            seen, tagged = (self.store.per_image(found, ids) for found in (self.sources.regions, self.sources.objects))
+            rows = self.store.images.read(["image_id", "digest"], pl.col("image_id").is_in(ids.implode()))
+            rows = rows.join(seen, on="image_id").join(tagged, on="image_id")
+            rows = rows.select("image_id", "digest", caption_regions(stages[0], rows["objects"], rows["regions"]))
+            yield Outcome([(self.captions.table, rows)], ids.to_list())

@@ -1,5 +1,7 @@
 """Looking words up in fastText's .bin and .vec files, and training a small model."""
 
+import errno
+import os
 import struct
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -84,3 +86,7 @@ def train_model(sentences: Iterable[str], out: Path) -> None:
     )
     model.save_model(str(out))
     corpus.unlink()
+    # fastText does not notice a full disk. Its file ends with the output matrix.
+    ending = model.get_output_matrix().tobytes()
+    if not out.read_bytes().endswith(ending):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(out.parent))

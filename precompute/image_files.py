@@ -1,26 +1,19 @@
-"""Finding the photos in a folder, and decoding them."""
+"""Finding the photos in a folder, and comparing them with what the store has seen."""
 
-import io
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, ImageOps, UnidentifiedImageError
-
-from lookonce.store.errors import LookonceError, first_line
+from lookonce.store.errors import LookonceError
 from lookonce.store.image_ids import digest_of, id_of_name
 from lookonce.store.messages import say
+from lookonce.store.pictures import BadImageError, read_bytes
 from lookonce.store.reading import Store
 from lookonce.store.records import NO_DIGEST
 
 # HEIC and AVIF photos are listed so that one which Pillow cannot decode is reported, not passed over.
 SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".heic"}
-_FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF"]
-
-
-class BadImageError(LookonceError):
-    """One image cannot be used. The job goes on without it."""
 
 
 @dataclass(frozen=True)
@@ -123,25 +116,3 @@ def _compare(file: ImageFile, row: dict[str, Any] | None, scan: Scan) -> None:
 
 def _id_is_taken(image_id: int, owner: Path) -> BadImageError:
     return BadImageError(f"its name gives it id {image_id}, which belongs to a different file, {owner}. Rename it.")
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise BadImageError(f"it cannot be read ({error.strerror}). Check the file.") from None
-
-
-def decode(content: bytes) -> Image.Image:
-    """The upright RGB picture, whatever the file's name says that it is."""
-    try:
-        image = ImageOps.exif_transpose(Image.open(io.BytesIO(content), formats=_FORMATS))
-        if image.mode.startswith("I;16"):  # a plain conversion would clip it to white
-            image = image.point(lambda level: level / 257)
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return image.convert("RGB")
-    except UnidentifiedImageError:
-        raise BadImageError("it is not an image that Pillow reads. Save it as JPEG or PNG.") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise BadImageError(f"it cannot be decoded ({first_line(error)}). Replace the file.") from None

@@ -9,21 +9,22 @@ from typing import Any
 import polars as pl
 from PIL import Image
 
-from lookonce.precompute.batching import Rows, run_batches
-from lookonce.precompute.image_files import BadImageError, ImageFile, Scan, decode, read_bytes
-from lookonce.precompute.stages import Stage, as_column
+from lookonce.precompute.image_files import ImageFile
+from lookonce.precompute.running import Outcome
+from lookonce.precompute.stages import Stage, StageFacts, as_column
 from lookonce.store.errors import first_line
 from lookonce.store.feature_sets import FeatureSet, Kind
 from lookonce.store.image_ids import digest_of
-from lookonce.store.reading import Store
+from lookonce.store.pictures import MOST_PIXELS, BadImageError, decode, read_bytes
 from lookonce.store.records import IMAGES
+from lookonce.store.shards import ShardTable
 
 
 @dataclass(frozen=True)
 class Task:
     """A stage, the images that it lacks, and where its results go."""
 
-    stage: Stage
+    stage: StageFacts
     image_ids: set[int]
     sets: dict[Kind, FeatureSet]
 
@@ -31,73 +32,85 @@ class Task:
 @dataclass
 class _Batch:
     rows: dict[int, dict[str, Any]] = field(default_factory=dict)
-    inputs: list[tuple[Task, list[int], Any]] = field(default_factory=list)
+    inputs: list[tuple[int, list[int], Any]] = field(default_factory=list)  # a task's position, image ids, its input
     failed: list[tuple[str, str]] = field(default_factory=list)
 
 
-def run_image_pass(
-    store: Store, scan: Scan, files: Sequence[ImageFile], tasks: Sequence[Task], batch_size: int | None
-) -> set[int]:
-    """Returns the images that were computed, and adds those that failed to `scan`."""
-    on_gpu, computed = any(task.stage.hardware.device != "cpu" for task in tasks), set[int]()
+@dataclass(frozen=True)
+class ImagePass:
+    images: ShardTable
+    tasks: Sequence[Task]
 
-    def compute(batches: list[Sequence[ImageFile]]) -> Iterator[Rows]:
-        for batch in _prefetched(batches, tasks, workers=4 if on_gpu else 1):
-            # The table of images comes first: features count only while their digest is the image's.
-            rows = [(store.images, pl.DataFrame(list(batch.rows.values()), schema=IMAGES.schema))]
-            for task, ids, inputs in batch.inputs:
-                digests = pl.Series("digest", [batch.rows[image_id]["digest"] for image_id in ids], pl.UInt64)
-                with task.stage.running():
-                    results = task.stage.model.run(inputs)
-                rows += [
-                    (found.table, pl.DataFrame([pl.Series("image_id", ids), digests, as_column(kind, results[kind])]))
-                    for kind, found in task.sets.items()
-                ]
-            for name, reason in batch.failed:
-                scan.fail(name, reason)
-            computed.update(batch.rows)
-            yield rows
+    @property
+    def stages(self) -> list[StageFacts]:
+        return [task.stage for task in self.tasks]
 
-    run_batches("Images", files, batch_size or (32 if on_gpu else 8), compute)
-    return computed
+    @property
+    def on_gpu(self) -> bool:
+        return any(stage.hardware.device != "cpu" for stage in self.stages)
 
+    @property
+    def batch_size(self) -> int:
+        """On a processor only writing captions gains from a batch, and a smaller one loses less to a crash."""
+        return 32 if self.on_gpu else 1 if [stage.recipe.kind for stage in self.stages] == ["objects"] else 8
 
-def _prefetched(batches: list[Sequence[ImageFile]], tasks: Sequence[Task], workers: int) -> Iterator[_Batch]:
-    """Keeps only a few batches ahead, so that memory does not grow with the folder."""
-    with ThreadPoolExecutor(workers) as pool:
-        ahead: deque[Future[_Batch]] = deque()
-        for files in batches:
-            ahead.append(pool.submit(_prepare, files, tasks))
-            if len(ahead) > workers:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+    def compute(self, stages: Sequence[Stage], batches: list[Sequence[ImageFile]]) -> Iterator[Outcome]:
+        """Decodes only a few batches ahead, so that memory does not grow with the folder."""
+        workers = 4 if self.on_gpu else 1
+        with ThreadPoolExecutor(workers) as pool:
+            ahead: deque[tuple[Sequence[ImageFile], Future[_Batch]]] = deque()
+            for files in batches:
+                ahead.append((files, pool.submit(self._prepare, stages, files)))
+                if len(ahead) > workers:
+                    yield self._finish(stages, *ahead.popleft(), pool)
+            while ahead:
+                yield self._finish(stages, *ahead.popleft(), pool)
 
-
-def _prepare(files: Sequence[ImageFile], tasks: Sequence[Task]) -> _Batch:
-    batch, pictures = _Batch(), dict[int, Image.Image]()
-    for file in files:
+    def _finish(
+        self, stages: Sequence[Stage], files: Sequence[ImageFile], prepared: Future[_Batch], pool: ThreadPoolExecutor
+    ) -> Outcome:
+        """A batch that a model refuses is tried again an image at a time, so that only the bad one fails."""
         try:
-            content = read_bytes(file.path)
-            pictures[file.image_id] = decode(content)
-        except BadImageError as error:
-            batch.failed.append((file.name, str(error)))
-        else:
-            batch.rows[file.image_id] = file.row(digest_of(content), *pictures[file.image_id].size)
-    try:
-        for task in tasks:
-            if ids := [image_id for image_id in pictures if image_id in task.image_ids]:
-                batch.inputs.append((task, ids, task.stage.model.prepare([pictures[image_id] for image_id in ids])))
-    except (ValueError, RuntimeError) as error:
-        if len(files) == 1:
-            return _Batch(failed=[(files[0].name, f"a model cannot take it ({first_line(error)}). Resize it.")])
-        return _merge([_prepare([file], tasks) for file in files])
-    return batch
+            return self._run(stages, prepared.result())
+        except (ValueError, RuntimeError, IndexError, ZeroDivisionError) as error:
+            if len(files) == 1:
+                return Outcome(
+                    failed=[(files[0].name, f"a model cannot take it ({first_line(error)}). Check the picture.")]
+                )
+        whole = Outcome()
+        for file in files:
+            whole.extend(self._finish(stages, [file], pool.submit(self._prepare, stages, [file]), pool))
+        return whole
 
+    def _prepare(self, stages: Sequence[Stage], files: Sequence[ImageFile]) -> _Batch:
+        batch, pictures = _Batch(), dict[int, Image.Image]()
+        for file in files:
+            try:
+                content = read_bytes(file.path)
+                pictures[file.image_id] = decode(content)
+                batch.rows[file.image_id] = file.row(digest_of(content), *pictures[file.image_id].size)
+            except BadImageError as error:
+                batch.failed.append((file.name, str(error)))
+            # The models' inputs are small, so huge photos are turned into them before more are decoded.
+            if (
+                file is files[-1]
+                or sum(picture.width * picture.height for picture in pictures.values()) > MOST_PIXELS / 2
+            ):
+                for position, (task, stage) in enumerate(zip(self.tasks, stages, strict=True)):
+                    if ids := [image_id for image_id in pictures if image_id in task.image_ids]:
+                        batch.inputs.append((position, ids, stage.model.prepare([pictures[key] for key in ids])))
+                pictures.clear()
+        return batch
 
-def _merge(batches: list[_Batch]) -> _Batch:
-    return _Batch(
-        {image_id: row for batch in batches for image_id, row in batch.rows.items()},
-        [inputs for batch in batches for inputs in batch.inputs],
-        [failure for batch in batches for failure in batch.failed],
-    )
+    def _run(self, stages: Sequence[Stage], batch: _Batch) -> Outcome:
+        # The table of images comes first: features count only while their digest is the image's.
+        rows = [(self.images, pl.DataFrame(list(batch.rows.values()), schema=IMAGES.schema))]
+        for position, ids, inputs in batch.inputs:
+            digests = pl.Series("digest", [batch.rows[image_id]["digest"] for image_id in ids], pl.UInt64)
+            with stages[position].running():
+                results = stages[position].model.run(inputs)
+            rows += [
+                (found.table, pl.DataFrame([pl.Series("image_id", ids), digests, as_column(kind, results[kind])]))
+                for kind, found in self.tasks[position].sets.items()
+            ]
+        return Outcome(rows, list(batch.rows), batch.failed)

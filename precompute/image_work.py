@@ -2,19 +2,22 @@
 
 import shutil
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from lookonce.precompute.caption_pass import Sources, require_width, run_caption_pass
+from lookonce.precompute.caption_pass import CaptionPass, Sources, require_width
 from lookonce.precompute.image_files import Scan
-from lookonce.precompute.image_pass import Task, run_image_pass
+from lookonce.precompute.image_pass import ImagePass, Task
 from lookonce.precompute.recipes import Recipe
-from lookonce.precompute.stages import Stage, load_stage
+from lookonce.precompute.running import Pass, Runner
+from lookonce.precompute.stages import StageFacts
 from lookonce.store.errors import LookonceError
 from lookonce.store.feature_sets import FeatureSet, Kind
-from lookonce.store.messages import say
+from lookonce.store.messages import progress, say
 from lookonce.store.reading import Store
 from lookonce.store.records import IMAGES
 from lookonce.store.writing import find_or_add_set
@@ -80,12 +83,12 @@ class ImageWork:
     def needs_a_model(self) -> bool:
         return bool(self.gaps or self.oscar)
 
-    def do(self, batch_size: int | None, device: str | None) -> int:
+    def do(self, runner: Runner, batch_size: int | None) -> int:
         """Returns how many images were computed. Every model is loaded first, so that a bad one wastes no work."""
-        stages = [load_stage(recipe, device) for recipe, _ in self.gaps]
-        captioner = self.oscar and load_stage(self.oscar, device)
+        stages = runner.load([recipe for recipe, _ in self.gaps] + ([self.oscar] if self.oscar else []))
+        captioner = stages.pop() if self.oscar else None
         if captioner and not self.sources:
-            require_width(captioner, stages[-1].model.region_width, stages[-1].recipe.model)
+            require_width(captioner, stages[-1].region_width, stages[-1].recipe.model)
         tasks = [
             Task(stage, ids, self._sets(stage, len(ids))) for stage, (_, ids) in zip(stages, self.gaps, strict=True)
         ]
@@ -93,21 +96,38 @@ class ImageWork:
         self.store.images.append(pl.DataFrame(self.scan.touched, schema=IMAGES.schema))
         to_do = self.scan.unseen.union(*(task.image_ids for task in tasks))
         files = [file for file in self.scan.files if file.image_id in to_do]
-        computed = run_image_pass(self.store, self.scan, files, tasks, batch_size) if files else set()
+        computed = self._run("Images", runner, ImagePass(self.store.images, tasks), files, batch_size)
         if captioner:
             sources = self.sources or Sources(tasks[-1].sets["objects"], tasks[-1].sets["regions"])
-            computed.update(run_caption_pass(self.store, captioner, sources, batch_size))
+            work = CaptionPass.begin(self.store, sources, captioner)
+            ids = sources.lacking(self.store, work.captions)
+            say(f"Computing captions of {len(ids):,} images into {work.captions.name}, on {captioner.hardware}.")
+            computed |= self._run("Captions", runner, work, ids, batch_size)
         return len(computed)
 
-    def _sets(self, stage: Stage, images: int) -> dict[Kind, FeatureSet]:
+    def _run(self, label: str, runner: Runner, work: Pass, items: Sequence[Any], batch_size: int | None) -> set[int]:
+        computed: set[int] = set()
+        if not items:
+            return computed
+        # Closing saves what is finished, before a Ctrl-C lets go of the store's lock.
+        with (
+            progress(label, len(items), "images") as bar,
+            closing(runner.run(work, items, batch_size or work.batch_size)) as results,
+        ):
+            for outcome in results:
+                computed.update(outcome.computed)
+                for name, reason in outcome.failed:
+                    self.scan.fail(name, reason)
+                bar.update(len(outcome.computed) + len(outcome.failed))
+        return computed
+
+    def _sets(self, stage: StageFacts, images: int) -> dict[Kind, FeatureSet]:
         recipe = stage.recipe
-        main = recipe.feature_set or find_or_add_set(
-            self.store, recipe.kind, stage.provenance, Path(recipe.source.address).name
-        )
+        main = find_or_add_set(self.store, recipe.kind, stage.provenance, Path(recipe.source.address).name)
         say(f"Computing {recipe.kind} of {images:,} images into {main.name}, on {stage.hardware}.")
         if not (self.keep_regions and recipe.family == "vinvl"):
             return {recipe.kind: main}
-        width = stage.model.region_width
+        width = stage.region_width
         say(
             f"Their region features will take about {images * _USUAL_BOXES * width * 4 / 1e6:,.0f} MB at "
             f"{_USUAL_BOXES} boxes an image. The disk has {shutil.disk_usage(self.store.path).free / 1e6:,.0f} MB free."

@@ -1,6 +1,7 @@
 """The precompute job: find what is missing, load only the models that it needs, and fill it in."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from lookonce.precompute import word_vectors
 from lookonce.precompute.image_files import list_images, scan_images
 from lookonce.precompute.image_work import ImageWork
 from lookonce.precompute.recipes import choose_recipe
+from lookonce.precompute.running import LocalRunner, Runner
 from lookonce.store.disk import StrPath, as_paths
 from lookonce.store.errors import LookonceError, flag
 from lookonce.store.hardware import Precision
@@ -34,10 +36,12 @@ def precompute(
     batch_size: int | None = None,
     device: str | None = None,
     precision: Precision | None = None,
+    ray: str | None = None,
 ) -> dict[str, Any]:
     """Fills a store with what it lacks. A model is a hub name, a local path or "none".
 
     A model that is left out is the one that the store already uses, or else the default.
+    `ray` is a Ray cluster's address, or "local" to use all of this machine's GPUs.
     Returns the counts of images `computed` and `cached`, and the list of those that `failed`.
     """
     for name, count, most in [("batch_size", batch_size, 4096), ("beams", beams, 64), ("tag_slots", tag_slots, 472)]:
@@ -80,7 +84,8 @@ def precompute(
         # Hours of image work must not end in the news that the vectors cannot be had.
         vectors_model = word_vectors.find_model(vectors_recipe) if vectors_recipe and work.needs_a_model else None
 
-        computed = work.do(batch_size, device)
+        with _runner(ray if work.needs_a_model else None, opened, device) as runner:
+            computed = work.do(runner, batch_size)
         added = sum(add_questions(opened, file) for file in question_files)
         words = word_vectors.missing_words(opened, vectors_recipe) if vectors_recipe else []
         if vectors_recipe and words:
@@ -93,3 +98,11 @@ def precompute(
         "new_questions": added,
         "new_words": len(words),
     }
+
+
+def _runner(ray: str | None, store: Store, device: str | None) -> AbstractContextManager[Runner]:
+    if not ray:
+        return nullcontext(LocalRunner(device))
+    from lookonce.precompute.on_ray import ray_runner
+
+    return ray_runner(ray, store, device)

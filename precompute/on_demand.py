@@ -6,11 +6,11 @@ from pathlib import Path
 import polars as pl
 
 from lookonce.precompute.caption_pass import caption_regions, require_width
-from lookonce.precompute.image_files import BadImageError, decode, read_bytes
 from lookonce.precompute.recipes import DEFAULT_MODELS, Recipe
 from lookonce.precompute.stages import as_column, load_stage
 from lookonce.store.errors import LookonceError
 from lookonce.store.feature_sets import FeatureSet, Kind
+from lookonce.store.pictures import BadImageError, decode, read_bytes
 from lookonce.store.reading import Store
 from lookonce.store.records import region_arrays
 
@@ -46,7 +46,9 @@ def look_at(
             source = next((found for found in store.sets if found.fingerprint == read), like.get("objects"))
             detected = look(detector := recipe_for("objects", source))
             require_width(
-                stage, region_arrays(detected["regions"])[0].shape[1] if "regions" in detected else 0, detector.model
+                stage.facts,
+                region_arrays(detected["regions"])[0].shape[1] if "regions" in detected else 0,
+                detector.model,
             )
             return {"captions": caption_regions(stage, detected["objects"], detected["regions"])}
         results = stage.model.run(stage.model.prepare([picture]))

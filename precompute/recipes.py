@@ -76,9 +76,9 @@ class Recipe:
             raise LookonceError(f"{listing(map(flag, sorted(foreign)))} does not apply to {self.model}. Leave it out.")
         return replace(self, settings=DEFAULT_SETTINGS[family] | self.settings, family=family, revision=revision)
 
-    def provenance(self, precision: Precision) -> dict[str, Any]:
+    def provenance(self) -> dict[str, Any]:
         made = {"model": self.source.address, "revision": self.revision, "family": self.family}
-        return made | {"settings": self.settings, "precision": precision}
+        return made | {"settings": self.settings, "precision": self.precision}
 
 
 def _family(kind: Kind, folder: Path) -> Family:

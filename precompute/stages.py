@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -12,6 +12,19 @@ from lookonce.store.feature_sets import Kind
 from lookonce.store.hardware import Hardware, choose_hardware, import_torch
 from lookonce.store.messages import say
 from lookonce.store.records import objects_column, regions_column
+
+
+@dataclass(frozen=True)
+class StageFacts:
+    """What is known of a stage once it has been loaded, perhaps on another machine."""
+
+    recipe: Recipe  # with its precision
+    hardware: Hardware
+    region_width: int
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return self.recipe.provenance()
 
 
 @dataclass(frozen=True)
@@ -26,8 +39,9 @@ class Stage:
     hardware: Hardware
 
     @property
-    def provenance(self) -> dict[str, Any]:
-        return self.recipe.provenance(self.hardware.precision)
+    def facts(self) -> StageFacts:
+        recipe = replace(self.recipe, precision=self.hardware.precision)
+        return StageFacts(recipe, self.hardware, getattr(self.model, "region_width", 0))
 
     @contextmanager
     def running(self) -> Iterator[None]:

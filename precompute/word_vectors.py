@@ -9,14 +9,16 @@ import polars as pl
 from lookonce.precompute import fasttext_files
 from lookonce.precompute.recipes import TRAIN_VECTORS, Recipe
 from lookonce.store.disk import partial_path, sha256_of_file
-from lookonce.store.feature_sets import FeatureSet
+from lookonce.store.feature_sets import TRAINED_MODEL, FeatureSet
 from lookonce.store.messages import say
 from lookonce.store.reading import Store
 from lookonce.store.records import SHARD_ROWS
+from lookonce.store.shard_file import Shard, distinct_texts
+from lookonce.store.shards import ShardTable
 from lookonce.store.words import distinct_words, objects_text, split_words
 from lookonce.store.writing import add_set
 
-_MODEL_FILE = "model.bin"
+_HUB_FILE = "model.bin"
 
 
 def _texts(store: Store) -> Iterator[pl.Series]:
@@ -29,8 +31,23 @@ def _texts(store: Store) -> Iterator[pl.Series]:
                 yield rows["caption"] if found.kind == "captions" else objects_text(rows["objects"])
 
 
+def _distinct_texts(table: ShardTable) -> Iterator[pl.Series]:
+    """A shard lists each text once, which spares reading millions of objects."""
+    column = table.layout.schema.names()[-1]
+    for shard in (Shard(path, [column]) for path in table.shards):
+        with shard.reporting_damage():
+            items = shard.columns[column].get("items")
+            for node in [items["class"], items["attributes"]["items"]] if items else [shard.columns[column]]:
+                yield pl.Series(distinct_texts(node).to_pylist(), dtype=pl.String)
+
+
 def missing_words(store: Store, recipe: Recipe) -> list[str]:
-    words = {word for texts in _texts(store) for word in distinct_words(texts)}
+    tables = [found.table for found in store.sets if found.keyed_by == "image" and found.kind != "regions"]
+    texts = [
+        store.questions.read(["question"])["question"],
+        *(texts for table in tables for texts in _distinct_texts(table)),
+    ]
+    words = set(distinct_words(pl.concat(texts)))
     stored = recipe.feature_set.table.read(["word"])["word"] if recipe.feature_set else pl.Series()
     return sorted(words.difference(stored))
 
@@ -38,13 +55,13 @@ def missing_words(store: Store, recipe: Recipe) -> list[str]:
 def find_model(recipe: Recipe) -> tuple[Path, str] | None:
     """The model's file and revision, or None if it is yet to be trained."""
     if recipe.model == TRAIN_VECTORS:
-        return (recipe.feature_set.folder / _MODEL_FILE, str(recipe.revision)) if recipe.feature_set else None
+        return (recipe.feature_set.folder / TRAINED_MODEL, str(recipe.revision)) if recipe.feature_set else None
     if Path(recipe.model).is_dir():
         raise recipe.source.error("it is a folder, not a file")
-    path, revision = recipe.source.fetch(recipe.revision, [_MODEL_FILE])
-    path = path if recipe.source.is_local else path / _MODEL_FILE
+    path, revision = recipe.source.fetch(recipe.revision, [_HUB_FILE])
+    path = path if recipe.source.is_local else path / _HUB_FILE
     if not path.exists():
-        raise recipe.source.error(f"it has no {_MODEL_FILE}")
+        raise recipe.source.error(f"it has no {_HUB_FILE}")
     fasttext_files.check_file(path)
     return path, revision
 
@@ -57,8 +74,8 @@ def add_vectors(store: Store, recipe: Recipe, model: tuple[Path, str] | None, wo
             say("Training word vectors on the store's text.")
             folder.mkdir()
             sentences = (sentence for texts in _texts(store) for sentence in split_words(texts).list.join(" "))
-            fasttext_files.train_model(filter(None, sentences), folder / _MODEL_FILE)
-            model = folder / _MODEL_FILE, sha256_of_file(folder / _MODEL_FILE)
+            fasttext_files.train_model(filter(None, sentences), folder / TRAINED_MODEL)
+            model = folder / TRAINED_MODEL, sha256_of_file(folder / TRAINED_MODEL)
         if recipe.model == TRAIN_VECTORS:
             provenance = {"model": TRAIN_VECTORS, "settings": fasttext_files.TRAINING_SETTINGS}
         path, revision = model

@@ -9,7 +9,7 @@ import msgspec
 from lookonce.store.errors import LookonceError
 from lookonce.store.messages import say
 from lookonce.store.object_files import Pixels, SizeByImage
-from lookonce.store.question_files import Id, id_text
+from lookonce.store.question_files import Id, Text, id_text
 from lookonce.store.text_files import Record, read_records
 
 IdKind = Literal["image", "question"]
@@ -17,12 +17,12 @@ _EXPECTED = "captions: records of image_id and caption, OSCAR's TSV, or a dictio
 
 
 class _Caption(msgspec.Struct):
-    caption: str
+    caption: Text
     conf: float = 0.0
 
 
 class _Row(msgspec.Struct):
-    caption: str | None  # an export has None for an image without one
+    caption: Text | None  # an export has None for an image without one
     image_id: Id | None = None
     question_id: Id | None = None
     name: str | None = None
@@ -72,7 +72,7 @@ def read_captions(path: Path) -> CaptionFile:
 
 
 def _add_keyed(file: CaptionFile, record: Record, id_kind: IdKind | None) -> None:
-    value = record.parse(str | _Caption | Annotated[list[str | _Caption], msgspec.Meta(min_length=1)], _EXPECTED)
+    value = record.parse(Text | _Caption | Annotated[list[Text | _Caption], msgspec.Meta(min_length=1)], _EXPECTED)
     candidates = value if isinstance(value, list) else [value]
     captions = [_Caption(candidate) if isinstance(candidate, str) else candidate for candidate in candidates]
     file.add(record, str(record.key), id_kind, max(captions, key=lambda caption: caption.conf).caption)

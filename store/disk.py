@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from lookonce.store.errors import LookonceError
+
 StrPath = str | os.PathLike[str]
 PARTIAL_PREFIX = ".partial-"
 
@@ -78,3 +80,10 @@ def sha256_of_value(value: Any) -> str:
 def as_paths(paths: StrPath | Sequence[StrPath]) -> list[Path]:
     """One path or several."""
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+
+
+def require_free(option: str, out: Path, overwrite: bool) -> None:
+    if out.is_dir():
+        raise LookonceError(f"{option} {out} is a folder. Name a file.")
+    if out.exists() and not overwrite:
+        raise LookonceError(f"{option} {out} already exists. Choose another name, or pass --overwrite.")

@@ -28,7 +28,7 @@ def export(store: StrPath, out: StrPath, *, use: Sequence[str] = (), regions: bo
     opened, out = Store.open(store), Path(out)
     kinds: list[Kind] = ["captions", "objects", "regions"] if regions else ["captions", "objects"]
     sets = {kind: found for kind in kinds[:2] if (found := opened.choose(kind, use))}
-    if regions and (found := _regions_of(opened, sets.get("objects"), use)):
+    if regions and (found := opened.regions_of(sets.get("objects"), use)):
         sets["regions"] = found
     by_question = sets.pop("captions") if "captions" in sets and sets["captions"].keyed_by == "question" else None
     beside = out.with_name(f"{out.name.partition('.')[0]}.question_captions.jsonl")
@@ -58,14 +58,6 @@ def export(store: StrPath, out: StrPath, *, use: Sequence[str] = (), regions: bo
                 partial, (row | {"question_id": public_id(row["question_id"])} for row in rows.iter_rows(named=True))
             )
     return {"images": len(opened.images), "files": [str(path) for path in files]}
-
-
-def _regions_of(store: Store, objects: FeatureSet | None, use: Sequence[str]) -> FeatureSet | None:
-    """Never another detector's."""
-    if objects and not objects.is_imported:
-        return store.twin(objects, "regions")
-    has_imported = any(found.kind == "regions" and found.is_imported for found in store.sets)
-    return store.choose("regions", use) if has_imported else None
 
 
 def _chunks(store: Store, sets: dict[Kind, FeatureSet]) -> Iterator[pl.DataFrame]:

@@ -10,11 +10,13 @@ from typing import Any, Literal
 
 from lookonce.store import records
 from lookonce.store.disk import sha256_of_value, write_json
+from lookonce.store.errors import LookonceError
 from lookonce.store.shards import ShardTable
 
 Kind = Literal["captions", "objects", "regions", "vectors"]
 KeyedBy = Literal["image", "question", "word"]
 DESCRIPTION = "set.json"
+TRAINED_MODEL = "model.bin"
 
 
 @dataclass
@@ -28,7 +30,12 @@ class FeatureSet:
 
     @classmethod
     def load(cls, folder: Path) -> "FeatureSet":
-        return cls(folder, **json.loads((folder / DESCRIPTION).read_text()))
+        try:
+            return cls(folder.absolute(), **json.loads((folder / DESCRIPTION).read_text()))
+        except (ValueError, TypeError):
+            raise LookonceError(
+                f"{folder / DESCRIPTION} is damaged. Restore it, or move its folder out of the store."
+            ) from None
 
     @classmethod
     def create(

@@ -2,11 +2,10 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
-from pathlib import PurePosixPath
-
-import polars as pl
 
 from lookonce.store.errors import LookonceError, listing
 
@@ -30,9 +29,9 @@ def digest_of(content: bytes) -> int:
 class ImageNames:
     """Finds the image that a key means: an id, a COCO file name, or a photo's name with or without folder and type."""
 
-    def __init__(self, images: pl.DataFrame) -> None:
-        self._images = images
-        self._ids = set(images["image_id"].to_list())
+    def __init__(self, ids: Iterable[int], named: list[tuple[int, str, str]]) -> None:
+        """`named` has the id, name and path of each image whose id was made from its name."""
+        self._ids, self._named = set(ids), named
 
     def __contains__(self, image_id: int) -> bool:
         return image_id in self._ids
@@ -42,6 +41,9 @@ class ImageNames:
         own_id = int(key) if _NUMBER.fullmatch(key) else id_of_name(key)
         if own_id in self._ids:
             return own_id
+        key = unicodedata.normalize("NFC", key).replace("\\", "/").removeprefix("./")
+        if (coco_id := id_of_name(key)) < FIRST_NAME_ID:
+            return coco_id
         matches = self._by_short_name.get(key, {})
         if len(matches) > 1:
             raise LookonceError(f"{key} could mean {listing(matches.values())}. Give the whole name.")
@@ -50,9 +52,11 @@ class ImageNames:
     @cached_property
     def _by_short_name(self) -> dict[str, dict[int, str]]:
         found: dict[str, dict[int, str]] = defaultdict(dict)
-        named = self._images.filter(pl.col("image_id") >= FIRST_NAME_ID)
-        for image_id, name in named.select("image_id", "name").iter_rows():
-            path = PurePosixPath(name)
-            for short in (path.name, path.stem, name.removesuffix(path.suffix)):
+        for image_id, name, path in self._named:
+            whole, folders = unicodedata.normalize("NFC", name), unicodedata.normalize("NFC", path).split("/")
+            bare = whole.rpartition(".")[0]
+            # Any ending of its path, as users' own files have "photos/cat.jpg".
+            endings = ("/".join(folders[start:]) for start in range(len(folders)))
+            for short in {whole, whole.rpartition("/")[2], bare, bare.rpartition("/")[2], *endings} - {""}:
                 found[short][image_id] = name
         return found

@@ -106,7 +106,13 @@ def _provenance(paths: Sequence[Path]) -> dict[str, Any]:
 def _add_once(store: Store, draft: FeatureSet) -> FeatureSet:
     for found in store.sets:
         if found.fingerprint == draft.fingerprint:
-            say(f"These {draft.kind} are already in the store, as {found.name}.")
+            if len(found.table) < len(draft.table):
+                say(f"Restoring the {len(draft.table) - len(found.table):,} rows that {found.name} had lost.")
+                kept = found.table.read(keys := list(found.table.layout.keys))
+                for rows in draft.table.chunks():
+                    found.table.append(rows.join(kept, on=keys, how="anti"))
+            else:
+                say(f"These {draft.kind} are already in the store, as {found.name}.")
             return found
     stems = [file["name"].removesuffix(".gz").rpartition(".")[0] for file in draft.provenance["files"]]
     shared = os.path.commonprefix(stems)  # noqa: RUF071 (these are names, not paths)

@@ -30,7 +30,7 @@ class _Object(msgspec.Struct):
 
 
 class _Image(msgspec.Struct):
-    objects: list[_Object] | None
+    objects: Annotated[list[_Object], msgspec.Meta(max_length=10_000)] | None
     image_id: Id | None = None
     name: str | None = None
     width: Pixels | None = None

@@ -1,7 +1,8 @@
 """An open store."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +12,39 @@ from lookonce.store import records
 from lookonce.store.disk import StrPath
 from lookonce.store.errors import LookonceError, listing
 from lookonce.store.feature_sets import DESCRIPTION, FeatureSet, Kind, fingerprint
-from lookonce.store.image_ids import ImageNames
+from lookonce.store.image_ids import FIRST_NAME_ID, ImageNames
 from lookonce.store.shards import ShardTable
-from lookonce.store.words import WordVectors
+from lookonce.store.views import ImageView
+from lookonce.store.words import Embed, WordVectors
 
 FORMAT_VERSION = 1
 MARKER = "store.json"
 
 
 class Store:
-    """Reads the HDF5 shards. It holds no open file, and sees what was there when each table was first used."""
+    """The shards as they were when it was opened. Open it again to see what a job has added since."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.images = ShardTable(path / "images", records.IMAGES)
-        self.questions = ShardTable(path / "questions", records.QUESTIONS)
-        found = [FeatureSet.load(file.parent) for file in (path / "sets").glob(f"[!.]*/{DESCRIPTION}")]
-        self.sets = sorted(found, key=lambda feature_set: feature_set.created)
+        self.refresh()
+
+    def refresh(self) -> None:
+        self.sets: list[FeatureSet] = []
+        for file in (self.path / "sets").glob(f"[!.]*/{DESCRIPTION}"):
+            with suppress(FileNotFoundError):  # it has just been removed
+                self.sets.append(FeatureSet.load(file.parent))
+        self.sets.sort(key=lambda feature_set: feature_set.created)
+        # A writer saves images before their features. Listing them after means that no feature lacks its image.
+        for found in self.sets:
+            found.table.refresh()
+        self.images = ShardTable(self.path / "images", records.IMAGES)
+        self.questions = ShardTable(self.path / "questions", records.QUESTIONS)
+        self._views: dict[tuple[str, ...], ImageView] = {}
+        self._vectors: dict[tuple[Path, ...], WordVectors] = {}
+
+    @property
+    def tables(self) -> list[ShardTable]:
+        return [self.images, self.questions, *(found.table for found in self.sets)]
 
     @classmethod
     def open(cls, path: StrPath) -> "Store":
@@ -50,10 +67,11 @@ class Store:
         names = listing(feature_set.name for feature_set in self.sets) or "none"
         raise LookonceError(f"{self.path} has no feature set named {name}. It has: {names}.")
 
-    def choose(self, kind: Kind, use: Sequence[str] = ()) -> FeatureSet | None:
-        """The set of this kind that `use` names, or else the only one."""
+    def choose(self, kind: Kind, use: Sequence[str] = (), *, per_image: bool = False) -> FeatureSet | None:
+        """The set of this kind that `use` names, or else the only one. `per_image` passes over questions' captions."""
         named = [found for found in map(self.named, dict.fromkeys(use)) if found.kind == kind]
         candidates = named or [found for found in self.sets if found.kind == kind]
+        candidates = [found for found in candidates if found.keyed_by == "image" or not per_image]
         if len(candidates) > 1:
             raise LookonceError(
                 f"{self.path} has several sets of {kind}: {listing(found.name for found in candidates)}. "
@@ -70,8 +88,44 @@ class Store:
         """A detector's regions for its objects, or its objects for its regions."""
         return self.made_as(kind, found.provenance)
 
+    def regions_of(self, objects: FeatureSet | None, use: Sequence[str] = ()) -> FeatureSet | None:
+        """Never another detector's."""
+        if objects and not objects.is_imported:
+            return self.twin(objects, "regions")
+        has_imported = any(found.kind == "regions" and found.is_imported for found in self.sets)
+        return self.choose("regions", use) if has_imported else None
+
+    def view(self, use: Sequence[str] = (), *, regions: bool = False) -> ImageView:
+        """Every image, as a dataset for a DataLoader."""
+        if (key := (str(regions), *use)) not in self._views:
+            kinds: list[Kind] = ["captions", "objects"]
+            sets = {kind: found for kind in kinds if (found := self.choose(kind, use, per_image=True))}
+            if regions:
+                if not (found := self.regions_of(sets.get("objects"), use)):
+                    raise LookonceError(
+                        f"{self.path} has no regions for these objects. Add them with precompute --regions."
+                    )
+                sets["regions"] = found
+            self._views[key] = ImageView(self.path, self.images, sets, self.image_names())
+        return self._views[key]
+
+    def image(self, key: int | str, use: Sequence[str] = ()) -> dict[str, Any]:
+        """One image's size, caption and objects, by its id or file name."""
+        return self.view(use).image(key)
+
+    def objects(self, image_ids: Iterable[int] | None = None, use: Sequence[str] = ()) -> pl.DataFrame:
+        """One row for each object of these images, or of all, with its image_id. An unknown number is NaN."""
+        if not (found := self.choose("objects", use)):
+            raise LookonceError(f"{self.path} has no objects. Add some with precompute or import.")
+        return records.flatten_objects(
+            self.per_image(found, None if image_ids is None else pl.Series(image_ids, dtype=pl.Int64))
+        )
+
     def image_names(self) -> ImageNames:
-        return ImageNames(self.images.read(["image_id", "name"]))
+        return ImageNames(
+            self.images.read(["image_id"])["image_id"].to_list(),
+            self.images.read(["image_id", "name", "path"], pl.col("image_id") >= FIRST_NAME_ID).rows(),
+        )
 
     def find_image(self, key: str) -> int:
         """The id of the image with this id or name."""
@@ -120,5 +174,21 @@ class Store:
         return dict(questions.select("question", self.captions(feature_set, questions)).drop_nulls().iter_rows())
 
     def word_vectors(self, feature_set: FeatureSet) -> WordVectors:
-        rows = feature_set.table.read()
-        return WordVectors(rows["word"], rows["vector"].to_numpy().reshape(len(rows), feature_set.dimensions))
+        if (key := tuple(feature_set.table.shards)) not in self._vectors:
+            rows = feature_set.table.read()
+            self._vectors = {
+                key: WordVectors(rows["word"], rows["vector"].to_numpy().reshape(-1, feature_set.dimensions))
+            }
+        return self._vectors[key]
+
+    def vectors_for(self, feature_set: FeatureSet, texts: pl.Series, embed: Embed | None) -> WordVectors:
+        """With every word of the texts. `embed` is called only for words that the store has not seen."""
+        vectors = self.word_vectors(feature_set)
+        if not len(words := vectors.missing(texts)):
+            return vectors
+        if embed is None:
+            raise LookonceError(
+                f"The vector set {feature_set.name} lacks {len(words):,} words ({listing(words)}). Add them with: "
+                f"lookonce precompute {self.path} --questions FILE (or in Python, pass embed=embed_words)."
+            )
+        return vectors.extended(words, embed(feature_set, words.to_list()))

@@ -1,5 +1,7 @@
 """What a store holds."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,9 @@ def describe_set(store: Store, found: FeatureSet) -> dict[str, Any]:
 
 
 def _size(folder: Path) -> int:
-    # A writer's hidden partial files can vanish between the listing and the stat.
-    visible = (path for path in folder.rglob("*") if not any(part[0] == "." for part in path.relative_to(folder).parts))
-    return sum(path.stat().st_size for path in visible if path.is_file())
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):  # a writer has moved it since the listing
+                total += Path(parent, name).stat().st_size
+    return total

@@ -12,6 +12,8 @@ import msgspec
 
 from lookonce.store.errors import LookonceError, first_line
 
+MOST_CHARACTERS = 10**9  # VQA v2's largest file has a third as many
+
 
 @dataclass(frozen=True)
 class Record:
@@ -41,11 +43,20 @@ class Record:
         return (Record(f"{self.where}, key {key}", value, key.strip()) for key, value in self.value.items())
 
 
+def _too_long(path: Path) -> LookonceError:
+    return LookonceError(
+        f"{path} has a line or a JSON document of over {MOST_CHARACTERS:,} characters. Save it as JSON Lines."
+    )
+
+
 def read_lines(path: Path) -> Iterator[str]:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            yield from file
+            for line in iter(lambda: file.readline(MOST_CHARACTERS), ""):
+                if len(line) >= MOST_CHARACTERS:
+                    raise _too_long(path)
+                yield line
     except UnicodeDecodeError:
         raise LookonceError(f"{path} is not UTF-8 text. Save it as UTF-8; if it is gzipped, name it .gz.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -69,7 +80,12 @@ def read_records(path: Path) -> Iterator[Record]:
     elif len(head) > 1 and _is_json(opening):
         yield from (_json(f"{path}, line {number}", line) for number, line in chain(head, lines))
     else:
-        yield _json(str(path), "".join(line for _, line in chain(head, lines)))
+        parts, length = [], 0
+        for _, line in chain(head, lines):
+            parts.append(line)
+            if (length := length + len(line)) >= MOST_CHARACTERS:
+                raise _too_long(path)
+        yield _json(str(path), "".join(parts))
 
 
 def _parquet_rows(path: Path) -> Iterator[Record]:

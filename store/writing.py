@@ -27,6 +27,8 @@ def writing(path: StrPath) -> Iterator[Store]:
             remove_partials(folder)
         store = Store.open(path)
         yield store
+        for table in store.tables:
+            table.compact()
         refresh_index(store)
 
 

@@ -7,11 +7,11 @@ import torch
 from PIL import Image
 from samples import write_photo, write_questions
 
-from lookonce.precompute import image_work, job, precompute
+from lookonce.precompute import job, precompute, running
 from lookonce.precompute.captioners import first_sentence
 from lookonce.precompute.detectors import Detector
-from lookonce.precompute.image_files import decode
 from lookonce.store import LookonceError, Store, status
+from lookonce.store.pictures import decode
 from lookonce.train import show
 
 
@@ -38,7 +38,7 @@ def test_a_rerun_computes_nothing_and_loads_no_model(fill, photos, tmp_path, mon
     assert fill(vectors="train") == (3, 0, [])
     shown = show(tmp_path / "store", "my cat")
     assert (shown["width"], shown["height"], len(shown["objects"])) == (48, 48, 5) and shown["caption"]
-    monkeypatch.delattr(image_work, "load_stage")
+    monkeypatch.delattr(running, "load_stage")
     monkeypatch.delattr(job.word_vectors, "find_model")
     os.utime(photos / "000000000043.jpg", (1, 1))
     assert fill(vectors="train") == (0, 3, [])

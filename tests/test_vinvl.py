@@ -127,7 +127,7 @@ def test_captions_are_redone_without_the_detector_and_from_an_export(fill, oscar
     assert all(captions)
     export(store, tmp_path / "tsv")
 
-    monkeypatch.delattr(image_work, "run_image_pass")
+    monkeypatch.delattr(image_work.ImagePass, "compute")
     assert fill(images=None, detector=None, captioner=oscar, beams=1) == (2, 0)
     assert sets_of(store)[-2:] == [("captions", 2), ("captions", 2)]
     import_features(tmp_path / "other", objects=tmp_path / "tsv/label.tsv", regions=tmp_path / "tsv/feature.tsv")

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from lookonce.store.disk import StrPath
+from lookonce.store.disk import StrPath, require_free
 from lookonce.store.errors import LookonceError
 from lookonce.store.feature_sets import FeatureSet, Kind
 from lookonce.store.hardware import Precision, import_torch
@@ -15,8 +15,9 @@ from lookonce.store.messages import is_main_process, say
 from lookonce.store.question_files import public_id, read_questions, write_predictions
 from lookonce.store.reading import Store
 from lookonce.store.records import NO_DIGEST, flatten_objects
+from lookonce.store.words import Embed
 from lookonce.train.dataset import token_arrays
-from lookonce.train.features import Embed, Features, Sets, read_features, settle_options, with_vectors
+from lookonce.train.features import Features, Sets, read_features, settle_options, with_vectors
 from lookonce.train.prompting import build_prompts
 from lookonce.train.runs import Run
 from lookonce.train.tokenizing import Tokenizer, reader_source
@@ -42,7 +43,7 @@ def predict(
     """
     opened = Run.open(run)
     if out is not None:
-        _require_writable(Path(out), overwrite)
+        require_free("--out", Path(out), overwrite)
     source, sets = _open_features(opened, store, use)
     asked = source.identify_images(read_questions(questions))
     answered = _answer(opened, asked, read_features(source, sets, asked), device, precision)
@@ -50,13 +51,6 @@ def predict(
     if out is not None and is_main_process():
         write_predictions(Path(out), answers)
     return [{"question_id": public_id(key), "answer": answer} for key, answer in answers.items()]
-
-
-def _require_writable(out: Path, overwrite: bool) -> None:
-    if out.is_dir():
-        raise LookonceError(f"--out {out} is a folder. Name a file, such as {out / 'predictions.json'}.")
-    if out.exists() and not overwrite:
-        raise LookonceError(f"--out {out} already exists. Choose another name, or pass --overwrite.")
 
 
 def ask(

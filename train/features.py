@@ -1,20 +1,18 @@
 """Choosing a store's feature sets, and reading what a list of questions needs from them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import polars as pl
 
 from lookonce.store.errors import LookonceError, listing
 from lookonce.store.feature_sets import FeatureSet, Kind
 from lookonce.store.reading import Store
 from lookonce.store.records import flatten_objects
-from lookonce.store.words import WordVectors, object_phrase
+from lookonce.store.words import Embed, WordVectors, object_phrase
 from lookonce.train.settings import PromptOptions
 
 Sets = dict[Kind, FeatureSet]
-Embed = Callable[[FeatureSet, list[str]], np.ndarray]  # lookonce.precompute.embed_words
 
 
 @dataclass(frozen=True)
@@ -71,19 +69,10 @@ def read_features(store: Store, sets: Sets, questions: pl.DataFrame, embed: Embe
 
 
 def with_vectors(features: Features, store: Store, sets: Sets, questions: pl.Series, embed: Embed | None) -> Features:
-    """`embed` is called only for words that the store has not seen."""
     if "vectors" not in sets or features.objects is None:
         return features
-    vectors = store.word_vectors(sets["vectors"])
-    words = vectors.missing(pl.concat([questions, features.objects.select(object_phrase()).to_series()]))
-    if len(words) and embed is None:
-        raise LookonceError(
-            f"The vector set {sets['vectors'].name} lacks {len(words):,} words ({listing(words)}). "
-            f"Add them with: lookonce precompute {store.path} --questions FILE"
-        )
-    if len(words) and embed:
-        vectors = vectors.extended(words, embed(sets["vectors"], words.to_list()))
-    return replace(features, vectors=vectors)
+    texts = pl.concat([questions, features.objects.select(object_phrase()).to_series()])
+    return replace(features, vectors=store.vectors_for(sets["vectors"], texts, embed))
 
 
 def _require_all(questions: pl.DataFrame, key: str, covered: pl.Series, holder: str, what: str) -> None:

@@ -1,17 +1,19 @@
 """Looking at one image's cache, and at exactly what the model will read."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from lookonce.store.disk import StrPath
+from lookonce.store.disk import StrPath, require_free
 from lookonce.store.errors import LookonceError
 from lookonce.store.messages import say
 from lookonce.store.question_files import public_id, read_questions
 from lookonce.store.reading import Store
 from lookonce.store.records import OBJECT, flatten_objects, without_nan
-from lookonce.train.features import Embed, Features, choose_sets, describe, read_features, settle_options, with_vectors
+from lookonce.store.words import Embed
+from lookonce.train.features import Features, choose_sets, describe, read_features, settle_options, with_vectors
 from lookonce.train.prompting import build_prompts
 from lookonce.train.reranking import rank_objects
 from lookonce.train.settings import Preset, PromptOptions, Rank, resolve_options
@@ -44,13 +46,18 @@ def show(
     question: str | None = None,
     rank: Rank | None = None,
     top_k: Any = None,
+    draw: StrPath | None = None,
+    overwrite: bool = False,
     use: Sequence[str] = (),
     embed: Embed | None = None,
 ) -> dict[str, Any]:
     """One image's size, caption and ranked objects. What has not been computed is None.
 
+    `draw` names a picture file to make, with the boxes.
     For a `question` with words that the store has not seen, pass `embed=lookonce.precompute.embed_words`.
     """
+    if draw is not None:
+        require_free("--draw", Path(draw), overwrite)
     opened = Store.open(store)
     image_id = opened.find_image(str(image))
     asked = pl.DataFrame({"image_id": [image_id], "question": [question or ""]})
@@ -84,4 +91,8 @@ def show(
         ranked = rank_objects(asked, objects, settle_options(options, features), features.vectors)
         described = without_nan(pl.struct(*OBJECT.to_schema(), pl.col("score").fill_nan(None)))
         shown |= {"rank": rank, "objects": ranked.select(described).to_series().to_list()}
+    if draw is not None:
+        from lookonce.store.drawing import save_drawing
+
+        save_drawing(opened, image_id, shown["objects"] or [], Path(draw))
     return shown

@@ -23,7 +23,7 @@ from lookonce.train.tokenizing import Tokenizer, reader_source
 def train(
     store: StrPath,
     questions: StrPath,
-    annotations: StrPath,
+    annotations: StrPath | None,
     out: StrPath,
     *,
     preset: Preset | None = None,
@@ -36,6 +36,7 @@ def train(
 ) -> dict[str, Any]:
     """Fine-tunes a reader into the folder `out`. The same call resumes it, and does nothing once it has finished.
 
+    `annotations` is None where the question file has the answers too.
     `options` are those of `PromptOptions` and `TrainSettings`.
     Returns the `steps` taken, their `seconds`, the last `loss` and the `holdout_accuracy`.
     """
@@ -45,7 +46,7 @@ def train(
     settings, out = replace(settings, model=source.address), Path(out)
     earlier = _earlier_run(out)
 
-    opened = Store.open(store)
+    opened, annotations = Store.open(store), annotations or questions
     asked, truths = read_labelled(opened, questions, annotations)
     if earlier and not use:  # sets that were added since do not make the command ambiguous
         names = {found.name for found in opened.sets}
