@@ -79,9 +79,8 @@ class CaptionPass:
     def begin(cls, store: Store, sources: Sources, captioner: StageFacts) -> "CaptionPass":
         require_width(captioner, sources.regions.dimensions, sources.regions.name)
         provenance = captioner.provenance | {"reads": sources.fingerprints}
-        return cls(
-            store, sources, captioner, find_or_add_set(store, "captions", provenance, Path(provenance["model"]).name)
-        )
+        name = Path(captioner.recipe.source.address).name
+        return cls(store, sources, captioner, find_or_add_set(store, "captions", provenance, name))
 
     @property
     def stages(self) -> list[StageFacts]:

@@ -89,7 +89,7 @@ def refresh_index(store: Store) -> None:
     try:
         database = connect(store)
         for name in _KEYS:
-            changed = saved and _changed_images(store, saved, name)
+            changed = _changed_images(store, saved, name) if saved else None
             _update(database, name, table_rows(store, name, changed, now), replace=changed is None)
     except (OSError, RuntimeError, ValueError) as error:
         raise LookonceError(

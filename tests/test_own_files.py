@@ -22,7 +22,7 @@ FORMS = {
     "plain.csv": 'image,question,answers\na.png,"Red, or blue?",red|dark red\nb.png,How many?,2\n',
     "windows.csv": '\ufeffImage;Question;Answers;\r\n\r\na.png;Red, or blue?;"red; dark red";\r\n;;;\r\n'
     "b.png;How  many? ;2;\r\nb.png;How many?;2;\r\n",
-    "columns.csv": 'My questions\n\nFile name,question,Answer 1,Answer 2\n'
+    "columns.csv": "My questions\n\nFile name,question,Answer 1,Answer 2\n"
     'a.png,"Red, or blue?",red,dark red\nb.png,How many?,2,\n',
     "ragged.csv": 'image,question,answers\na.png,"Red, or blue?",red,dark red\nb.png,How many?,2\n',
     "pandas.tsv": "\timage\tquestion\tanswers\n0\ta.png\tRed, or blue?\t['red', 'dark red']\n"
