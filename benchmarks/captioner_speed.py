@@ -34,7 +34,7 @@ batches = [pictures[start : start + 8] for start in range(0, len(pictures), 8)]
 
 @torch.inference_mode()
 def plain(batch):
-    inputs = processor(text=[stage.model.prompt] * len(batch), images=[[each] for each in batch], return_tensors="pt")
+    inputs = processor(text=[stage.model.prompt()] * len(batch), images=[[each] for each in batch], return_tensors="pt")
     tokens = model.generate(**inputs.to(device, dtype), max_new_tokens=40, do_sample=False)
     texts = processor.batch_decode(tokens[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
     return [first_sentence("A" + text) for text in texts]
@@ -51,3 +51,13 @@ def per_image(way):
 
 slow, fast = per_image(plain), per_image(ours)
 print(f"{stage.hardware}: transformers {slow:.2f} s an image, Lookonce {fast:.2f} s ({slow / fast:.2f}x)")
+
+
+def per_image_with(questions):
+    batch = pictures[:8]
+    return common.seconds(lambda: asker.run(asker.prepare(batch, [questions] * len(batch))), device) / len(batch)
+
+
+asker = load_stage(Recipe("captions", name, {"question_captions": True}, options.precision), options.device).model
+one, two = (per_image_with(["Where could this be?", "What is it made of?"][:count]) for count in (1, 2))
+print(f"Captions for questions: the first about an image {one:.2f} s, the second {two - one:.2f} s")

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from lookonce.cli import demo, model_commands, query_commands, store_commands
+from lookonce.cli import demo, experiment_commands, model_commands, query_commands, store_commands
 
 app = typer.Typer(
     help="Look at each image once, then train visual question answering on the cache. Start with: lookonce demo",
@@ -29,6 +29,8 @@ app.command()(model_commands.train)
 app.command()(model_commands.predict)
 app.command()(model_commands.score)
 app.command()(model_commands.ask)
+app.command()(experiment_commands.sweep)
+app.command()(experiment_commands.report)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from lookonce.cli import options, printing
-from lookonce.cli.options import option
+from lookonce.cli.options import option, switch
 
 
 def _prompt_options(
@@ -45,7 +45,7 @@ def train(
     store: options.Store,
     questions: options.Questions,
     out: Annotated[Path, option("RUN", "The run's folder. The same command resumes it.")],
-    annotations: Annotated[Path | None, option("FILE", "The answers, unless --questions has them.")] = None,
+    annotations: options.TrainAnnotations = None,
     preset: options.Preset = None,
     model: options.Model = None,
     steps: Annotated[int | None, option("N", "Train for this many steps.")] = None,
@@ -58,6 +58,13 @@ def train(
         str | None,
         option("all|sample|correct", "All answers by frequency (default), one drawn, or one fully correct one drawn."),
     ] = None,
+    correct_share: Annotated[
+        float | None, option("SHARE", "A fixed share of the weight for fully correct answers, in place of frequency.")
+    ] = None,
+    skip_disputed: Annotated[
+        bool, switch("--skip-disputed", "Leave out questions with no fully correct answer.")
+    ] = False,
+    skip_uncovered: Annotated[bool, switch("--skip-uncovered", "Leave out questions that lack features.")] = False,
     holdout: Annotated[float | None, option("SHARE", "The share of images kept for scoring. Default: 0.05.")] = None,
     lora: Annotated[int | None, option("RANK", "Train LoRA adapters of this rank, not every weight.")] = None,
     seed: Annotated[int | None, option("N", "Default: 0.")] = None,
@@ -67,14 +74,14 @@ def train(
     max_tokens: options.MaxTokens = None,
     no_captions: options.NoCaptions = False,
     use: options.Use = None,
-    max_memory: Annotated[str | None, option("SIZE", "Such as 12GB. Default: what the device has free.")] = None,
+    max_memory: options.MaxMemory = None,
     compile: Annotated[bool | None, typer.Option("--compile/--no-compile", help="Use torch.compile.")] = None,
     tracker: Annotated[list[str] | None, option("NAME", "Also log to tensorboard, wandb or such. Repeatable.")] = None,
     device: options.Device = None,
     precision: options.Precision = None,
     as_json: options.Json = False,
 ) -> None:
-    """Fine-tune T5 to answer questions from a store.
+    """Fine-tune T5, or a BERT classifier, to answer questions from a store.
 
     Example: lookonce train store --questions questions.json --annotations annotations.json --out run
     """
@@ -99,6 +106,9 @@ def train(
         schedule=schedule,
         dropout=dropout,
         answers=answers,
+        correct_share=correct_share,
+        skip_disputed=skip_disputed,
+        skip_uncovered=skip_uncovered,
         holdout=holdout,
         lora=lora,
         seed=seed,
@@ -111,8 +121,9 @@ def train(
 def predict(
     run: options.Run,
     questions: options.Questions,
-    out: Annotated[Path, option("FILE", "Where to write the answers, in VQA's submission format.")],
+    out: Annotated[Path, option("FILE", "Where to write the answers, in the dataset's submission format.")],
     overwrite: options.Overwrite = False,
+    candidates: options.Candidates = 1,
     store: options.OtherStore = None,
     use: options.Use = None,
     device: options.Device = None,
@@ -126,7 +137,15 @@ def predict(
     from lookonce.train import predict
 
     answers = predict(
-        run, questions, out, store=store, use=use or (), overwrite=overwrite, device=device, precision=precision
+        run,
+        questions,
+        out,
+        store=store,
+        use=use or (),
+        overwrite=overwrite,
+        candidates=candidates,
+        device=device,
+        precision=precision,
     )
     printing.emit(
         {"out": str(out), "questions": len(answers)}, as_json, lambda _: [f"Wrote {len(answers):,} answers to {out}."]
@@ -134,17 +153,20 @@ def predict(
 
 
 def score(
-    predictions: Annotated[Path, typer.Argument(help="A list of question_id and answer.")],
+    predictions: Annotated[Path, typer.Argument(help="In VQA's or A-OKVQA's submission format.")],
     annotations: options.Annotations,
+    stem: Annotated[
+        Path | None, option("FILE", "Stem outside predictions, as learned from OK-VQA's training annotations.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Score predictions by the official VQA accuracy.
+    """Score predictions by the dataset's official metric.
 
     Example: lookonce score predictions.json --annotations test_annotations.json
     """
     from lookonce.evaluate import score
 
-    printing.emit(score(predictions, annotations), as_json, printing.scores)
+    printing.emit(score(predictions, annotations, stem=stem), as_json, printing.scores)
 
 
 def ask(
@@ -154,6 +176,7 @@ def ask(
     caption: Annotated[str | None, option("TEXT", "Use this caption.")] = None,
     captioner: Annotated[str | None, option("X", "A model to stand in for imported captions.")] = None,
     detector: Annotated[str | None, option("X", "A model to stand in for imported objects.")] = None,
+    candidates: options.Candidates = 1,
     store: options.OtherStore = None,
     use: options.Use = None,
     device: options.Device = None,
@@ -176,9 +199,10 @@ def ask(
         caption=caption,
         captioner=captioner,
         detector=detector,
+        candidates=candidates,
         device=device,
         precision=precision,
         look=look_at,
         embed=embed_words,
     )
-    printing.emit(result, as_json, lambda result: [result["answer"]])
+    printing.emit(result, as_json, printing.answered)

@@ -10,6 +10,10 @@ def option(metavar: str, help: str, *names: str) -> Any:
     return Option(*names, metavar=metavar, help=help, show_default=False)
 
 
+def switch(name: str, help: str) -> Any:
+    return Option(name, help=help)
+
+
 def top_k_value(text: str | None) -> int | str | None:
     return int(text) if text and text.isdecimal() else text
 
@@ -18,12 +22,17 @@ Store = Annotated[Path, Argument(help="The store's folder.")]
 Run = Annotated[Path, Argument(help="The folder that train wrote.")]
 Questions = Annotated[Path, option("FILE", "Questions: VQA's JSON, or CSV or JSON Lines of image and question.")]
 Annotations = Annotated[Path, option("FILE", "The answers: VQA's JSON, or a question file that has them.")]
+TrainAnnotations = Annotated[Path | None, option("FILE", "The answers, unless --questions has them.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output file if it exists.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Use = Annotated[list[str] | None, option("NAME", "The feature set to use, where a store has several. Repeatable.")]
 Device = Annotated[str | None, option("NAME", "cpu, cuda or cuda:N. Default: a GPU if there is one.")]
 Precision = Annotated[Any, Option(parser=str, metavar="fp32|bf16", help="Default: bf16 where it is native.")]
+MaxMemory = Annotated[str | None, option("SIZE", "Such as 12GB. Default: what the device has free.")]
+Ray = Annotated[str | None, option("ADDRESS", "Share the work on a Ray cluster. local: on all GPUs here.")]
 OtherStore = Annotated[Path | None, option("DIR", "A store to read in place of the run's own.", "--store")]
+
+Candidates = Annotated[int, option("N", "Find this many answers, and select the likeliest. Default: 1, greedy.")]
 
 Preset = Annotated[Any, Option(parser=str, metavar="thesis", help="The thesis's final model. Other flags override it.")]
 Model = Annotated[str | None, option("NAME", "A hub name or a folder. Default: google/flan-t5-base.")]

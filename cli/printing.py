@@ -58,16 +58,10 @@ def found_images(result: list[dict[str, Any]]) -> Iterable[str]:
 
 def feature_sets(result: dict[str, Any]) -> Iterable[str]:
     rows = [
-        (found["name"], found["kind"], f"{found['rows']:,} {found['keyed_by']}s", _origin(found["provenance"]))
+        (found["name"], found["kind"], f"{found['rows']:,} {found['keyed_by']}s", found["made_by"])
         for found in result["sets"]
     ]
     return table([("Set", "Kind", "Covers", "Made by"), *rows]) if rows else ["There are no feature sets yet."]
-
-
-def _origin(provenance: dict[str, Any]) -> str:
-    if "files" in provenance:
-        return "import of " + ", ".join(file["name"] for file in provenance["files"])
-    return f"{provenance['model']} at {provenance['revision'][:8]} {provenance.get('precision', '')}"
 
 
 def store_status(result: dict[str, Any]) -> Iterable[str]:
@@ -115,8 +109,26 @@ def trained(result: dict[str, Any]) -> Iterable[str]:
     )
 
 
+def swept(result: dict[str, Any]) -> Iterable[str]:
+    yield f"Runs: {result['trained']:,} trained, {result['cached']:,} cached, {len(result['failed']):,} failed."
+    yield from (f"Failed: {failure['run']}: {failure['reason']}" for failure in result["failed"])
+
+
+def reported(result: dict[str, Any]) -> Iterable[str]:
+    rows = [(row["setting"], f"{row['mean']:.2f}", _number(row["deviation"], 2)) for row in result["settings"]]
+    yield from table([("Setting", "Accuracy", "Deviation"), *rows])
+    yield f"Wrote {result['out']}."
+
+
+def answered(result: dict[str, Any]) -> Iterable[str]:
+    yield result["answer"]
+    yield from (f"  {each['chance']:6.1%}  {each['answer']}" for each in result.get("candidates", []))
+
+
 def scores(result: dict[str, Any]) -> Iterable[str]:
     yield f"Accuracy {result['accuracy']:.2f} on {result['questions']:,} questions, by the {result['scorer']}."
+    if "multiple_choice" in result:
+        yield f"Multiple choice: {result['multiple_choice']:.2f}."
     for by_type in (result["per_type"], result["per_answer_type"]):
         if len(by_type) > 1:
             yield from ["", *table([(name, f"{value:6.2f}") for name, value in by_type.items()])]

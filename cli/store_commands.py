@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from lookonce.cli import options, printing
-from lookonce.cli.options import option
+from lookonce.cli.options import option, switch
 
 
 def precompute(
@@ -19,6 +19,7 @@ def precompute(
         str | None, option("X", "A fastText .bin or .vec, a hub name, train or none. Default: English fastText, 7 GB.")
     ] = None,
     caption_prompt: Annotated[str | None, option("TEXT", "What a chat captioner is asked.")] = None,
+    question_captions: Annotated[bool, switch("--question-captions", "Write a caption for each question.")] = False,
     beams: Annotated[int | None, option("N", "OSCAR's beams. Default: 5.")] = None,
     tag_slots: Annotated[int | None, option("N", "OSCAR's room for tags. Default: 30.")] = None,
     variant: Annotated[str | None, option("NAME", "VinVL's: demo (default), extract, released, yaml and more.")] = None,
@@ -28,7 +29,7 @@ def precompute(
     batch_size: Annotated[int | None, option("N", "Images at a time. Default: 8, or 32 on a GPU.")] = None,
     device: options.Device = None,
     precision: options.Precision = None,
-    ray: Annotated[str | None, option("ADDRESS", "Share the work on a Ray cluster. local: on all GPUs here.")] = None,
+    ray: options.Ray = None,
     as_json: options.Json = False,
 ) -> None:
     """Compute the captions, objects and word vectors that a store lacks.
@@ -47,6 +48,7 @@ def precompute(
         detector=detector,
         vectors=vectors,
         caption_prompt=caption_prompt,
+        question_captions=question_captions,
         beams=beams,
         tag_slots=tag_slots,
         variant=variant,

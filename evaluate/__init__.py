@@ -1,5 +1,7 @@
-"""Scores for predictions."""
+"""Scores for predictions, sweeps of many runs, and their reports."""
 
+from lookonce.evaluate.reporting import report
 from lookonce.evaluate.scoring import score
+from lookonce.evaluate.sweeping import sweep
 
-__all__ = ["score"]
+__all__ = ["report", "score", "sweep"]

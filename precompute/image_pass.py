@@ -27,6 +27,19 @@ class Task:
     stage: StageFacts
     image_ids: set[int]
     sets: dict[Kind, FeatureSet]
+    questions: dict[int, dict[str, str]] | None = None  # to write a caption for: each image's ids and texts
+
+    def prepare(self, model: Any, pictures: dict[int, Image.Image]) -> Any:
+        asked = [[list(self.questions[key].values()) for key in pictures]] if self.questions else []
+        return model.prepare(list(pictures.values()), *asked)
+
+    def keys(self, digests: dict[int, int]) -> pl.DataFrame:
+        """What each of the model's results for these images is about."""
+        schema = {"image_id": pl.Int64, "digest": pl.UInt64}
+        if not self.questions:
+            return pl.DataFrame(list(digests.items()), schema, orient="row")
+        rows = [(*image, *asked) for image in digests.items() for asked in self.questions[image[0]].items()]
+        return pl.DataFrame(rows, {**schema, "question_id": pl.String, "question": pl.String}, orient="row")
 
 
 @dataclass
@@ -98,7 +111,9 @@ class ImagePass:
             ):
                 for position, (task, stage) in enumerate(zip(self.tasks, stages, strict=True)):
                     if ids := [image_id for image_id in pictures if image_id in task.image_ids]:
-                        batch.inputs.append((position, ids, stage.model.prepare([pictures[key] for key in ids])))
+                        batch.inputs.append(
+                            (position, ids, task.prepare(stage.model, {key: pictures[key] for key in ids}))
+                        )
                 pictures.clear()
         return batch
 
@@ -106,11 +121,11 @@ class ImagePass:
         # The table of images comes first: features count only while their digest is the image's.
         rows = [(self.images, pl.DataFrame(list(batch.rows.values()), schema=IMAGES.schema))]
         for position, ids, inputs in batch.inputs:
-            digests = pl.Series("digest", [batch.rows[image_id]["digest"] for image_id in ids], pl.UInt64)
+            keys = self.tasks[position].keys({image_id: batch.rows[image_id]["digest"] for image_id in ids})
             with stages[position].running():
                 results = stages[position].model.run(inputs)
             rows += [
-                (found.table, pl.DataFrame([pl.Series("image_id", ids), digests, as_column(kind, results[kind])]))
+                (found.table, keys.with_columns(as_column(kind, results[kind])))
                 for kind, found in self.tasks[position].sets.items()
             ]
         return Outcome(rows, list(batch.rows), batch.failed)

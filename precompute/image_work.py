@@ -83,8 +83,8 @@ class ImageWork:
     def needs_a_model(self) -> bool:
         return bool(self.gaps or self.oscar)
 
-    def do(self, runner: Runner, batch_size: int | None) -> int:
-        """Returns how many images were computed. Every model is loaded first, so that a bad one wastes no work."""
+    def do(self, runner: Runner, batch_size: int | None) -> set[int]:
+        """Returns the images that were computed. Every model is loaded first, so that a bad one wastes no work."""
         stages = runner.load([recipe for recipe, _ in self.gaps] + ([self.oscar] if self.oscar else []))
         captioner = stages.pop() if self.oscar else None
         if captioner and not self.sources:
@@ -96,29 +96,13 @@ class ImageWork:
         self.store.images.append(pl.DataFrame(self.scan.touched, schema=IMAGES.schema))
         to_do = self.scan.unseen.union(*(task.image_ids for task in tasks))
         files = [file for file in self.scan.files if file.image_id in to_do]
-        computed = self._run("Images", runner, ImagePass(self.store.images, tasks), files, batch_size)
+        computed = run_pass("Images", self.scan, runner, ImagePass(self.store.images, tasks), files, batch_size)
         if captioner:
             sources = self.sources or Sources(tasks[-1].sets["objects"], tasks[-1].sets["regions"])
             work = CaptionPass.begin(self.store, sources, captioner)
             ids = sources.lacking(self.store, work.captions)
             say(f"Computing captions of {len(ids):,} images into {work.captions.name}, on {captioner.hardware}.")
-            computed |= self._run("Captions", runner, work, ids, batch_size)
-        return len(computed)
-
-    def _run(self, label: str, runner: Runner, work: Pass, items: Sequence[Any], batch_size: int | None) -> set[int]:
-        computed: set[int] = set()
-        if not items:
-            return computed
-        # Closing saves what is finished, before a Ctrl-C lets go of the store's lock.
-        with (
-            progress(label, len(items), "images") as bar,
-            closing(runner.run(work, items, batch_size or work.batch_size)) as results,
-        ):
-            for outcome in results:
-                computed.update(outcome.computed)
-                for name, reason in outcome.failed:
-                    self.scan.fail(name, reason)
-                bar.update(len(outcome.computed) + len(outcome.failed))
+            computed |= run_pass("Captions", self.scan, runner, work, ids, batch_size)
         return computed
 
     def _sets(self, stage: StageFacts, images: int) -> dict[Kind, FeatureSet]:
@@ -137,6 +121,25 @@ class ImageWork:
             "objects": main,
             "regions": find_or_add_set(self.store, "regions", main.provenance, f"{main.name}-regions", width),
         }
+
+
+def run_pass(
+    label: str, scan: Scan, runner: Runner, work: Pass, items: Sequence[Any], batch_size: int | None
+) -> set[int]:
+    computed: set[int] = set()
+    if not items:
+        return computed
+    # Closing saves what is finished, before a Ctrl-C lets go of the store's lock.
+    with (
+        progress(label, len(items), "images") as bar,
+        closing(runner.run(work, items, batch_size or work.batch_size)) as results,
+    ):
+        for outcome in results:
+            computed.update(outcome.computed)
+            for name, reason in outcome.failed:
+                scan.fail(name, reason)
+            bar.update(len(outcome.computed) + len(outcome.failed))
+    return computed
 
 
 def _lacking(store: Store, found: FeatureSet | None, scan: Scan) -> set[int]:

@@ -8,6 +8,7 @@ from typing import Any
 from lookonce.precompute import word_vectors
 from lookonce.precompute.image_files import list_images, scan_images
 from lookonce.precompute.image_work import ImageWork
+from lookonce.precompute.question_work import QuestionWork
 from lookonce.precompute.recipes import choose_recipe
 from lookonce.precompute.running import LocalRunner, Runner
 from lookonce.store.disk import StrPath, as_paths
@@ -27,6 +28,7 @@ def precompute(
     detector: StrPath | None = None,
     vectors: StrPath | None = None,
     caption_prompt: str | None = None,
+    question_captions: bool = False,
     beams: int | None = None,
     tag_slots: int | None = None,
     variant: str | None = None,
@@ -41,6 +43,7 @@ def precompute(
     """Fills a store with what it lacks. A model is a hub name, a local path or "none".
 
     A model that is left out is the one that the store already uses, or else the default.
+    `question_captions` has the captioner write one caption for each question, not for each image.
     `ray` is a Ray cluster's address, or "local" to use all of this machine's GPUs.
     Returns the counts of images `computed` and `cached`, and the list of those that `failed`.
     """
@@ -58,7 +61,7 @@ def precompute(
     with writing(store) as opened:
         scan = scan_images(paths, opened)
         captioning = detecting = None
-        if paths or captioner:
+        if paths or captioner or question_captions:
             captioning = choose_recipe(
                 opened,
                 "captions",
@@ -66,6 +69,7 @@ def precompute(
                 use,
                 precision,
                 caption_prompt=caption_prompt,
+                question_captions=question_captions or None,
                 beams=beams,
                 tag_slots=tag_slots,
             )
@@ -79,21 +83,27 @@ def precompute(
                 raise LookonceError(
                     f"{recipe.source.option} {recipe.model} looks at pictures. Give them with --images DIR."
                 )
-        work = ImageWork.plan(opened, scan, captioning, detecting, regions, use)
+        asking = captioning if captioning and captioning.family == "question-captioner" else None
+        work = ImageWork.plan(opened, scan, None if asking else captioning, detecting, regions, use)
         vectors_recipe = choose_recipe(opened, "vectors", vectors, use)
+        is_long = work.needs_a_model or (asking and not asking.feature_set)
         # Hours of image work must not end in the news that the vectors cannot be had.
-        vectors_model = word_vectors.find_model(vectors_recipe) if vectors_recipe and work.needs_a_model else None
+        vectors_model = word_vectors.find_model(vectors_recipe) if vectors_recipe and is_long else None
 
         with _runner(ray if work.needs_a_model else None, opened, device) as runner:
-            computed = work.do(runner, batch_size)
+            computed, cached = work.do(runner, batch_size), work.cached
         added = sum(add_questions(opened, file) for file in question_files)
+        if asking and (asked := QuestionWork.plan(opened, scan, asking)).lacking:
+            cached -= asked.lacking.keys()
+            with _runner(ray, opened, device) as runner:
+                computed |= asked.do(runner, batch_size)
         words = word_vectors.missing_words(opened, vectors_recipe) if vectors_recipe else []
         if vectors_recipe and words:
             vectors_model = vectors_model or word_vectors.find_model(vectors_recipe)
             word_vectors.add_vectors(opened, vectors_recipe, vectors_model, words)
     return {
-        "computed": computed,
-        "cached": len(work.cached),
+        "computed": len(computed),
+        "cached": len(cached),
         "failed": scan.failed,
         "new_questions": added,
         "new_words": len(words),

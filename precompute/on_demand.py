@@ -16,7 +16,12 @@ from lookonce.store.records import region_arrays
 
 
 def look_at(
-    image: Path, store: Store, like: Mapping[Kind, FeatureSet], stand_ins: Mapping[Kind, str | None], device: str | None
+    image: Path,
+    question: str,
+    store: Store,
+    like: Mapping[Kind, FeatureSet],
+    stand_ins: Mapping[Kind, str | None],
+    device: str | None,
 ) -> dict[Kind, pl.Series]:
     """A column of one row for each set in `like`, made as that set was, or by the model that stands in for its kind."""
     try:
@@ -51,7 +56,8 @@ def look_at(
                 detector.model,
             )
             return {"captions": caption_regions(stage, detected["objects"], detected["regions"])}
-        results = stage.model.run(stage.model.prepare([picture]))
+        asked = [[[question]]] if recipe.family == "question-captioner" else []
+        results = stage.model.run(stage.model.prepare([picture], *asked))
         seen.append((recipe, {kind: as_column(kind, values) for kind, values in results.items()}))
         return seen[-1][1]
 

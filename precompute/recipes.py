@@ -13,7 +13,7 @@ from lookonce.store.reading import Store
 
 SKIP = "none"
 TRAIN_VECTORS = "train"
-Family = Literal["transformers-captioner", "oscar", "transformers-detector", "vinvl"]
+Family = Literal["transformers-captioner", "question-captioner", "oscar", "transformers-detector", "vinvl"]
 
 DEFAULT_MODELS: dict[Kind, ModelSource] = {
     "captions": ModelSource(
@@ -36,6 +36,12 @@ DEFAULT_SETTINGS: dict[Family, dict[str, Any]] = {
     # A chat model whose reply is begun for it with "A" writes as COCO's annotators do.
     "transformers-captioner": {
         "caption_prompt": "Write a short caption for this photo, in one sentence.",
+        "opening": "A",
+        "max_tokens": 40,
+    },
+    "question-captioner": {
+        "question_captions": True,
+        "caption_prompt": "Write a short caption for this photo, in one sentence that helps to answer this question:",
         "opening": "A",
         "max_tokens": 40,
     },
@@ -72,6 +78,8 @@ class Recipe:
             return self
         folder, revision = self.source.fetch()
         family = _family(self.kind, folder)
+        if family == "transformers-captioner" and "question_captions" in self.settings:
+            family = "question-captioner"
         if foreign := self.settings.keys() - DEFAULT_SETTINGS[family].keys():
             raise LookonceError(f"{listing(map(flag, sorted(foreign)))} does not apply to {self.model}. Leave it out.")
         return replace(self, settings=DEFAULT_SETTINGS[family] | self.settings, family=family, revision=revision)

@@ -52,7 +52,8 @@ def export(store: StrPath, out: StrPath, *, use: Sequence[str] = (), regions: bo
                 f"--out {out} must end in .parquet, .jsonl or .jsonl.gz, or name a folder for TSV files."
             )
     if by_question:
-        rows = by_question.table.read().with_columns(pl.col("image_id").replace(records.NO_IMAGE, None))
+        rows = by_question.table.read() if by_question.is_imported else opened.per_image(by_question)
+        rows = rows.with_columns(pl.col("image_id").replace(records.NO_IMAGE, None))
         with atomically(beside) as partial:
             _write_lines(
                 partial, (row | {"question_id": public_id(row["question_id"])} for row in rows.iter_rows(named=True))

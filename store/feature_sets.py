@@ -65,8 +65,10 @@ class FeatureSet:
             layout = records.regions_layout(self.dimensions)
         elif self.kind == "objects":
             layout = records.OBJECTS
+        elif self.keyed_by == "image":
+            layout = records.IMAGE_CAPTIONS
         else:
-            layout = records.IMAGE_CAPTIONS if self.keyed_by == "image" else records.QUESTION_CAPTIONS
+            layout = records.QUESTION_CAPTIONS if self.is_imported else records.COMPUTED_QUESTION_CAPTIONS
         return ShardTable(self.folder, layout)
 
 
@@ -77,6 +79,12 @@ def fingerprint(kind: Kind, keyed_by: KeyedBy, provenance: dict[str, Any]) -> st
     else:
         source = {key: value for key, value in provenance.items() if key != "model"}
     return sha256_of_value([kind, keyed_by, source])[:16]
+
+
+def origin_text(provenance: dict[str, Any]) -> str:
+    if "files" in provenance:
+        return "import of " + ", ".join(file["name"] for file in provenance["files"])
+    return f"{provenance['model']} at {provenance['revision'][:8]} {provenance.get('precision', '')}".strip()
 
 
 def free_name(wanted: str, taken: set[str]) -> str:

@@ -70,6 +70,10 @@ class ModelSource:
                 break
         return folder, folder.name
 
+    def description(self) -> Path:
+        """A folder with the configuration and the tokenizer. No weights are downloaded."""
+        return Path(self.name) if self.is_local else self.download(DESCRIPTION_FILES)
+
     def download(self, files: Sequence[str], revision: str | None = None) -> Path:
         from huggingface_hub import snapshot_download
 
@@ -107,9 +111,11 @@ class ModelSource:
         except Exception as error:
             raise self.error(f"it cannot be loaded as {expected} ({first_line(error)})") from None
 
-    def load_weights(self, auto_class: Any, folder: Path, **options: Any) -> Any:
-        """transformers fills missing tensors with random numbers. We refuse them."""
+    def load_weights(self, auto_class: Any, folder: Path, new_head: bool = False, **options: Any) -> Any:
+        """transformers fills missing tensors with random numbers. We refuse them, outside a head that is to learn."""
         model, report = auto_class.from_pretrained(folder, output_loading_info=True, trust_remote_code=False, **options)
-        if report["missing_keys"]:
-            raise self.error(f"its weights lack {listing(sorted(report['missing_keys']), 3)}")
+        body = f"{model.base_model_prefix}."
+        missing = [key for key in report["missing_keys"] if not new_head or (body in key and ".pooler." not in key)]
+        if missing:
+            raise self.error(f"its weights lack {listing(sorted(missing), 3)}")
         return model

@@ -1,7 +1,6 @@
-"""Question, annotation and prediction files: VQA's, and a user's own rows of image, question and answers."""
+"""Question and annotation files: VQA's, A-OKVQA's, and a user's own rows of image, question and answers."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ import msgspec
 import polars as pl
 
 from lookonce.store.csv_files import IMAGE_COLUMNS, is_csv, read_csv
-from lookonce.store.disk import StrPath, write_json
+from lookonce.store.disk import StrPath
 from lookonce.store.errors import LookonceError, listing
 from lookonce.store.text_files import Record, read_records
 
@@ -25,10 +24,12 @@ class _Question(msgspec.Struct):
     question_id: Id
     image_id: Id
     question: Annotated[str, msgspec.Meta(pattern=r"\S", max_length=100_000)]
+    choices: tuple[Text, ...] = ()
 
 
 class _Answer(msgspec.Struct):
     answer: Text | int | float
+    raw_answer: Text | None = None
 
 
 class _Annotation(msgspec.Struct):
@@ -37,11 +38,9 @@ class _Annotation(msgspec.Struct):
     image_id: Id | None = None
     question_type: str | None = None
     answer_type: str | None = None
-
-
-class _Prediction(msgspec.Struct):
-    question_id: Id
-    answer: str | int
+    choices: tuple[Text, ...] = ()
+    correct_choice_idx: int | None = None
+    difficult_direct_answer: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,9 @@ class Annotation:
     image: str | None
     question_type: str | None
     answer_type: str | None
+    choices: tuple[str, ...] = ()
+    correct_choice: str | None = None
+    is_difficult: bool = False
 
 
 def id_text(value: int | str) -> str:
@@ -81,56 +83,66 @@ def _in_vqa_layout(record: Record) -> Record:
         row = row | {"image_id": image}
         if "question_id" not in row and isinstance(row.get("question"), str):
             row["question_id"] = f"{id_text(image)}: {' '.join(row['question'].split())}"
-    answers = row.get("answers", row.get("answer", []))
-    return Record(record.where, row | {"answers": answers if isinstance(answers, list) else [answers]})
+    answers, choices = row.get("answers", row.get("direct_answers", row.get("answer", []))), row.get("choices")
+    lists = {
+        "answers": answers if isinstance(answers, list) else [answers],
+        "choices": choices if isinstance(choices, list) else [],
+    }
+    return Record(record.where, row | lists)
 
 
 def read_questions(path: StrPath) -> pl.DataFrame:
-    """Columns `question_id`, `image` (the file's own key for it) and `question`, in file order."""
-    found: dict[str, tuple[str, str]] = {}
+    """Columns `question_id`, `image` (the file's own key for it) and `question`, in file order, and any `choices`."""
+    found: dict[str, tuple[str, str, tuple[str, ...]]] = {}
     for document in _documents(Path(path)):
         for record in map(_in_vqa_layout, document.items("questions")):
             row = record.parse(_Question, "a question file, with an image and a question in each record")
-            _keep_once(found, row.question_id, (id_text(row.image_id), " ".join(row.question.split())), record)
+            content = (id_text(row.image_id), " ".join(row.question.split()), row.choices)
+            _keep_once(found, row.question_id, content, record)
     if not found:
         raise LookonceError(f"{path} holds no questions. Check that it is the right file.")
-    images, texts = zip(*found.values(), strict=True)
-    return pl.DataFrame({"question_id": list(found), "image": images, "question": texts})
+    images, texts, choices = zip(*found.values(), strict=True)
+    questions = pl.DataFrame({"question_id": list(found), "image": images, "question": texts})
+    if any(choices) and (bare := [key for key, offered in zip(found, choices, strict=True) if not offered]):
+        raise LookonceError(f"{path} has choices for some questions, but not for {listing(bare)}. Split it in two.")
+    return questions.with_columns(choices=pl.Series(list(map(list, choices)))) if any(choices) else questions
 
 
-def read_annotations(path: StrPath) -> dict[str, Annotation]:
-    """By question id. A question type is given by its full name where the file has a table of names."""
-    found: dict[str, Annotation] = {}
+def _annotation_rows(path: StrPath) -> Iterator[tuple[Record, _Annotation]]:
+    """A question type is given by its full name where the file has a table of names."""
     for document in _documents(Path(path)):
         names = document.value.get("question_types") if isinstance(document.value, dict) else None
         names = names if isinstance(names, dict) else {}
         for record in map(_in_vqa_layout, document.items("annotations")):
             row = record.parse(_Annotation, "annotations, with one or more answers in each record")
-            annotation = Annotation(
-                [str(answer.answer if isinstance(answer, _Answer) else answer) for answer in row.answers],
-                None if row.image_id is None else id_text(row.image_id),
-                names.get(row.question_type, row.question_type),
-                row.answer_type,
-            )
-            _keep_once(found, row.question_id, annotation, record)
+            row.question_type = names.get(row.question_type, row.question_type)
+            yield record, row
+
+
+def read_annotations(path: StrPath) -> dict[str, Annotation]:
+    """By question id."""
+    found: dict[str, Annotation] = {}
+    for record, row in _annotation_rows(path):
+        if row.correct_choice_idx not in (None, *range(len(row.choices))):
+            raise LookonceError(f"{record.where}: correct_choice_idx is not a position in choices. Count from 0.")
+        annotation = Annotation(
+            [str(answer.answer if isinstance(answer, _Answer) else answer) for answer in row.answers],
+            None if row.image_id is None else id_text(row.image_id),
+            row.question_type,
+            row.answer_type,
+            row.choices,
+            None if row.correct_choice_idx is None else row.choices[row.correct_choice_idx],
+            row.difficult_direct_answer,
+        )
+        _keep_once(found, row.question_id, annotation, record)
     if not found:
         raise LookonceError(f"{path} holds no annotations. Check that it is the right file.")
     return found
 
 
-def read_predictions(path: StrPath) -> dict[str, str]:
-    rows = [
-        record.parse(_Prediction, "predictions, with question_id and answer in each record")
-        for document in read_records(Path(path))
-        for record in document.items()
-    ]
-    counts = Counter(id_text(row.question_id) for row in rows)
-    if repeated := [question_id for question_id, count in counts.items() if count > 1]:
-        raise LookonceError(f"{path} has repeated question ids: {listing(repeated)}. Keep one answer for each.")
-    return {id_text(row.question_id): str(row.answer) for row in rows}
-
-
-def write_predictions(path: Path, answers: dict[str, str]) -> None:
-    write_json(
-        path, [{"question_id": public_id(key), "answer": answer} for key, answer in answers.items()], indent=None
-    )
+def read_stem_pairs(path: StrPath) -> list[tuple[str, str]]:
+    """What each person typed, and the stem that OK-VQA made of it."""
+    answers = (answer for _, row in _annotation_rows(path) for answer in row.answers if isinstance(answer, _Answer))
+    if not (pairs := [(answer.raw_answer, str(answer.answer)) for answer in answers if answer.raw_answer]):
+        raise LookonceError(f"{path} has no raw_answer to learn stems from. Give OK-VQA's training annotations.")
+    return pairs

@@ -11,7 +11,7 @@ import polars as pl
 from lookonce.store import records
 from lookonce.store.disk import StrPath
 from lookonce.store.errors import LookonceError, listing
-from lookonce.store.feature_sets import DESCRIPTION, FeatureSet, Kind, fingerprint
+from lookonce.store.feature_sets import DESCRIPTION, FeatureSet, KeyedBy, Kind, fingerprint
 from lookonce.store.image_ids import FIRST_NAME_ID, ImageNames
 from lookonce.store.shards import ShardTable
 from lookonce.store.views import ImageView
@@ -79,9 +79,9 @@ class Store:
             )
         return candidates[0] if candidates else None
 
-    def made_as(self, kind: Kind, provenance: dict[str, Any]) -> FeatureSet | None:
-        """The per-image set of this kind that was made in this way."""
-        wanted = fingerprint(kind, "image", provenance)
+    def made_as(self, kind: Kind, provenance: dict[str, Any], keyed_by: KeyedBy = "image") -> FeatureSet | None:
+        """The set of this kind that was made in this way."""
+        wanted = fingerprint(kind, keyed_by, provenance)
         return next((found for found in self.sets if found.fingerprint == wanted), None)
 
     def twin(self, found: FeatureSet, kind: Kind) -> FeatureSet | None:
@@ -159,6 +159,9 @@ class Store:
         if feature_set.keyed_by == "image":
             rows = self.per_image(feature_set, asked["image_id"])
             return asked.join(rows, on="image_id", how="left", maintain_order="left")["caption"]
+        if not feature_set.is_imported:
+            rows, keys = self.per_image(feature_set, asked["image_id"]), ["question_id", "image_id", "question"]
+            return questions.select(keys).join(rows, on=keys, how="left", maintain_order="left")["caption"]
         rows = feature_set.table.read()
         untied = rows.filter(pl.col("image_id") == records.NO_IMAGE).select("question_id", untied="caption")
         return (

@@ -53,6 +53,19 @@ IMAGE_CAPTIONS = Layout(pl.Schema({"image_id": pl.Int64, "digest": pl.UInt64, "c
 QUESTION_CAPTIONS = Layout(
     pl.Schema({"question_id": pl.String, "image_id": pl.Int64, "caption": pl.String}), ("question_id", "image_id")
 )
+# The question's text and the image's digest tell whether a computed caption still holds.
+COMPUTED_QUESTION_CAPTIONS = Layout(
+    pl.Schema(
+        {
+            "question_id": pl.String,
+            "image_id": pl.Int64,
+            "question": pl.String,
+            "digest": pl.UInt64,
+            "caption": pl.String,
+        }
+    ),
+    ("question_id", "image_id"),
+)
 OBJECTS = Layout(pl.Schema({"image_id": pl.Int64(), "digest": pl.UInt64(), "objects": pl.List(OBJECT)}), ("image_id",))
 
 

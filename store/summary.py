@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lookonce.store.disk import StrPath
-from lookonce.store.feature_sets import FeatureSet
+from lookonce.store.feature_sets import FeatureSet, origin_text
 from lookonce.store.index import index_is_current
 from lookonce.store.reading import FORMAT_VERSION, Store
 
@@ -35,6 +35,7 @@ def describe_set(store: Store, found: FeatureSet) -> dict[str, Any]:
         "rows": len(rows),
         "bytes": _size(found.folder),
         "created": found.created,
+        "made_by": origin_text(found.provenance),
         "provenance": found.provenance,
     }
 

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from lookonce.store.disk import StrPath, partial_path, publish, remove_partials, write_json
-from lookonce.store.feature_sets import FeatureSet, Kind, free_name
+from lookonce.store.feature_sets import FeatureSet, KeyedBy, Kind, free_name
 from lookonce.store.index import refresh_index
 from lookonce.store.locking import is_vacant, sole_writer
 from lookonce.store.reading import FORMAT_VERSION, MARKER, Store
@@ -40,11 +40,13 @@ def add_set(store: Store, draft: FeatureSet, wanted_name: str) -> FeatureSet:
     return store.sets[-1]
 
 
-def find_or_add_set(store: Store, kind: Kind, provenance: dict[str, Any], name: str, dimensions: int = 0) -> FeatureSet:
-    if found := store.made_as(kind, provenance):
+def find_or_add_set(
+    store: Store, kind: Kind, provenance: dict[str, Any], name: str, dimensions: int = 0, keyed_by: KeyedBy = "image"
+) -> FeatureSet:
+    if found := store.made_as(kind, provenance, keyed_by):
         return found
     with partial_path(store.path / "sets") as folder:
-        return add_set(store, FeatureSet.create(folder, kind, "image", provenance, dimensions), name)
+        return add_set(store, FeatureSet.create(folder, kind, keyed_by, provenance, dimensions), name)
 
 
 def add_questions(store: Store, questions: pl.DataFrame) -> int:

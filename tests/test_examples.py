@@ -6,12 +6,10 @@ import polars as pl
 import pytest
 
 from lookonce.store import LookonceError
-from lookonce.store.question_files import Annotation
-from lookonce.train.dataset import held_out, make_examples
+from lookonce.train.dataset import answer_weights, held_out
 from lookonce.train.examples import Example, batches
 from lookonce.train.settings import PromptOptions, TrainSettings, parse_size, resolve_options
 from lookonce.train.stepping import learning_rate
-from lookonce.train.tokenizing import Tokenizer, reader_source
 
 EXAMPLES = [Example(np.full(1 + number % 17, number), ((3, 1), (4, 1)), (0.8, 0.2)) for number in range(103)]
 
@@ -34,14 +32,20 @@ def test_answers_are_drawn_afresh_by_frequency():
     assert drawn[((3, 1),)] / 2000 == pytest.approx(0.8, abs=0.03)
 
 
-def test_the_correct_rule_keeps_only_fully_correct_answers(t5):
-    prompts = pl.DataFrame({"question_id": ["a", "b"], "tokens": [[5, 1], [6, 1]]})
-    answers = {"a": ["red"] * 4 + ["blue"] * 4 + ["cup"] * 2, "b": ["red", "blue", "cup", "dog", "hat"] * 2}
-    truths = {key: Annotation(row, None, None, None) for key, row in answers.items()}
-    tokenizer = Tokenizer(reader_source(str(t5)))
-    assert [each.weights for each in make_examples(prompts, truths, "all", tokenizer)] == [(0.4, 0.4, 0.2), (0.2,) * 5]
-    [example] = make_examples(prompts, truths, "correct", tokenizer)
-    assert (tokenizer.decode(example.targets), example.weights) == (["red", "blue"], (0.5, 0.5))
+@pytest.mark.parametrize(
+    ("options", "agreed", "disputed"),
+    [
+        ({}, {"red": 0.4, "blue": 0.4, "cup": 0.2}, 5),
+        ({"answers": "correct"}, {"red": 0.5, "blue": 0.5}, 0),
+        ({"skip_disputed": True}, {"red": 0.4, "blue": 0.4, "cup": 0.2}, 0),
+        ({"correct_share": 0.9}, {"red": 0.45, "blue": 0.45, "cup": 0.1}, 5),
+        ({"correct_share": 1}, {"red": 0.5, "blue": 0.5}, 5),
+    ],
+)
+def test_answer_rules(options, agreed, disputed):
+    settings = TrainSettings(**options)
+    assert answer_weights(["red"] * 4 + ["blue"] * 4 + ["cup"] * 2, settings) == pytest.approx(agreed)
+    assert list(answer_weights(["red", "blue", "cup", "dog", "hat"] * 2, settings).values()) == [0.2] * disputed
 
 
 def test_whole_images_are_held_out():

@@ -15,8 +15,8 @@ from samples import write_photo
 from test_vinvl import BERT, WIDTH
 
 from lookonce.precompute import precompute
-from lookonce.precompute.on_ray import loopback_only
 from lookonce.store import LookonceError, Store, verify
+from lookonce.store.ray_cluster import loopback_only
 
 PHOTOS = 24
 

@@ -1,9 +1,11 @@
+import gzip
 import json
 
 import pytest
 from samples import write_json
 
 from lookonce.evaluate import score
+from lookonce.evaluate.stemming import Stemmer
 from lookonce.store import LookonceError
 from lookonce.store.vqa_accuracy import vqa_accuracy
 
@@ -50,3 +52,76 @@ def test_the_official_scorers_vectors(shared):
 def test_published_predictions(shared, name, expected):
     [path] = (shared / "data" / "predictions").glob(name)
     assert score(path, shared / "data/okvqa/mscoco_val2014_annotations.json.gz")["accuracy"] == expected
+
+
+def test_vqa_v2_is_scored_by_answer_type(shared, tmp_path):
+    annotations = shared / "data/vqav2/v2_mscoco_train2014_annotations.json.gz"
+    rows = json.loads(gzip.decompress(annotations.read_bytes()))["annotations"]
+    predictions = write_json(
+        tmp_path / "p.json", [{"question_id": row["question_id"], "answer": "yes"} for row in rows]
+    )
+    matches = [sum(each["answer"] == "yes" for each in row["answers"]) for row in rows]
+    result = score(predictions, annotations)
+    assert result["accuracy"] == pytest.approx(sum(min(30 * count, 100) for count in matches) / 2000, abs=0.01)
+    assert result["per_answer_type"].keys() == {"yes/no", "number", "other"}
+
+
+@pytest.fixture
+def aokvqa(tmp_path):
+    direct = ["taxi"] * 4 + ["cab"] * 2 + ["car"] + ["a bus"] * 3
+    shared = {"image_id": 1, "choices": ["cab", "train"], "correct_choice_idx": 0, "direct_answers": direct}
+    rows = [shared | {"question_id": key, "difficult_direct_answer": key == "hard"} for key in ("a", "b", "hard")]
+    return lambda predicted: score(write_json(tmp_path / "p.json", predicted), write_json(tmp_path / "val.json", rows))
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [("taxi", 1), ("a bus", 1), ("cab", 2 / 3), ("car", 1 / 3), ("Taxi", 0), ("taxi ", 0), ("bus", 0)],
+)
+def test_aokvqa_compares_direct_answers_exactly_and_leaves_out_difficult_questions(aokvqa, answer, expected):
+    result = aokvqa({key: {"direct_answer": answer} for key in ("a", "b", "unknown")})
+    assert result["per_question"] == {"a": expected, "b": expected} and "multiple_choice" not in result
+    assert result["accuracy"] == 100 * expected
+
+
+def test_aokvqa_counts_every_multiple_choice_question(aokvqa):
+    choices = {"a": {"multiple_choice": "cab"}, "b": {"multiple_choice": "train"}, "hard": {"multiple_choice": "cab"}}
+    assert aokvqa(choices)["accuracy"] == aokvqa(choices)["multiple_choice"] == pytest.approx(200 / 3)
+    with pytest.raises(LookonceError, match="not one of the choices of b"):
+        aokvqa(choices | {"b": {"multiple_choice": "taxi"}})
+    with pytest.raises(LookonceError, match=r"1 missing \(hard\)"):
+        aokvqa(choices | {"hard": {}})
+
+
+def test_stems_are_learned_from_answers_words_and_endings():
+    pairs = [
+        ("Riding", "ride"),
+        ("hot dogs", "hotdog"),
+        ("tennis", "tennis"),
+        ("cats", "cat"),
+        ("hats", "hat"),
+        ("bats", "bat"),
+    ]
+    assert list(map(Stemmer(pairs), ["Hot dogs.", "riding cats", "goats", "tennis", "zebra"])) == [
+        "hotdog",
+        "ride cat",
+        "goat",
+        "tennis",
+        "zebra",
+    ]
+
+
+def test_stemming_what_people_typed_gives_okvqas_answers(shared, tmp_path):
+    train, test = (shared / f"data/okvqa/mscoco_{split}2014_annotations.json.gz" for split in ("train", "val"))
+    rows = json.loads(gzip.decompress(test.read_bytes()))["annotations"]
+    typed, stems = (
+        write_json(
+            tmp_path / key, [{"question_id": row["question_id"], "answer": row["answers"][0][key]} for row in rows]
+        )
+        for key in ("raw_answer", "answer")
+    )
+    best, stemmed = score(stems, test)["accuracy"], score(typed, test, stem=train)
+    assert score(typed, test)["accuracy"] < best - 10 < best - 2 < stemmed["accuracy"]
+    assert "stemmed as in mscoco_train2014" in stemmed["scorer"]
+    with pytest.raises(LookonceError, match="holds the answers being scored"):
+        score(typed, test, stem=test)

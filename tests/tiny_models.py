@@ -51,6 +51,14 @@ def save_bart(folder):
     return _save(folder, hf.BartForConditionalGeneration(config), make_tokenizer())
 
 
+def save_bert(folder):
+    torch.manual_seed(0)
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ":", *(word.rstrip(":") for word in WORDS)]
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    tokenizer = hf.BertTokenizer({word: number for number, word in enumerate(words)})
+    return _save(folder, hf.BertForMaskedLM(hf.BertConfig(vocab_size=len(words), **sizes)), tokenizer)
+
+
 def save_detector(folder):
     torch.manual_seed(0)
     backbone = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8], depths=[1, 1], out_features=["stage2"])

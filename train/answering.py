@@ -12,7 +12,8 @@ from lookonce.store.feature_sets import FeatureSet, Kind
 from lookonce.store.hardware import Precision, import_torch
 from lookonce.store.image_ids import digest_of, id_of_name
 from lookonce.store.messages import is_main_process, say
-from lookonce.store.question_files import public_id, read_questions, write_predictions
+from lookonce.store.prediction_files import Prediction, write_predictions
+from lookonce.store.question_files import public_id, read_questions
 from lookonce.store.reading import Store
 from lookonce.store.records import NO_DIGEST, flatten_objects
 from lookonce.store.words import Embed
@@ -20,10 +21,11 @@ from lookonce.train.dataset import token_arrays
 from lookonce.train.features import Features, Sets, read_features, settle_options, with_vectors
 from lookonce.train.prompting import build_prompts
 from lookonce.train.runs import Run
+from lookonce.train.settings import require_candidates
 from lookonce.train.tokenizing import Tokenizer, reader_source
 
 # lookonce.precompute.look_at
-Look = Callable[[Path, Store, Sets, dict[Kind, str | None], str | None], dict[Kind, pl.Series]]
+Look = Callable[[Path, str, Store, Sets, dict[Kind, str | None], str | None], dict[Kind, pl.Series]]
 
 
 def predict(
@@ -34,23 +36,32 @@ def predict(
     store: StrPath | None = None,
     use: Sequence[str] = (),
     overwrite: bool = False,
+    candidates: int = 1,
     device: str | None = None,
     precision: Precision | None = None,
 ) -> list[dict[str, Any]]:
-    """Answers in VQA's submission format, which are also written to `out`.
+    """Each `question_id` with its `answer`, and its `choice` if it has choices. `out` gets the submission file.
+
+    With several `candidates`, each question lists them with their chances, and the answer is selected among them.
 
     `store` replaces the run's own store, and `use` names sets to read in place of those that it trained on.
     """
+    require_candidates(candidates)
     opened = Run.open(run)
     if out is not None:
         require_free("--out", Path(out), overwrite)
     source, sets = _open_features(opened, store, use)
     asked = source.identify_images(read_questions(questions))
-    answered = _answer(opened, asked, read_features(source, sets, asked), device, precision)
-    answers = dict(answered.select("question_id", "answer").iter_rows())
+    answered = _answer(opened, asked, read_features(source, sets, asked), candidates, device, precision)
     if out is not None and is_main_process():
-        write_predictions(Path(out), answers)
-    return [{"question_id": public_id(key), "answer": answer} for key, answer in answers.items()]
+        write_predictions(Path(out), as_predictions(answered))
+    rows = answered.select("question_id", pl.col("^(answer|choice|candidates)$")).to_dicts()
+    return [row | {"question_id": public_id(row["question_id"])} for row in rows]
+
+
+def as_predictions(answered: pl.DataFrame) -> dict[str, Prediction]:
+    rows = answered.select("question_id", pl.col("^(answer|choice)$")).iter_rows()
+    return {key: Prediction(*rest) for key, *rest in rows}
 
 
 def ask(
@@ -63,6 +74,7 @@ def ask(
     caption: str | None = None,
     captioner: str | None = None,
     detector: str | None = None,
+    candidates: int = 1,
     device: str | None = None,
     precision: Precision | None = None,
     look: Look | None = None,
@@ -75,6 +87,7 @@ def ask(
     """
     if not (question := " ".join(question.split())):
         raise LookonceError("The question is empty. Give one, in quotes.")
+    require_candidates(candidates)
     opened, path = Run.open(run), Path(str(image))
     source, sets = _open_features(opened, store, use)
     image_id = _cached_file(source, path) if path.is_file() else source.find_image(str(image))
@@ -89,10 +102,10 @@ def ask(
             continue
         if image_id is not None and len(cached := _cached_column(source, found, image_id, question)):
             columns[kind] = cached
-        elif found.keyed_by == "question" and not (captioner and path.is_file()):
+        elif found.keyed_by == "question" and not (path.is_file() and (captioner or not found.is_imported)):
             raise LookonceError(
                 f"The captions in {found.name} were each written for one question, and this is not one of them. "
-                "Give a caption with --caption TEXT, or an image file and a --captioner."
+                f"Give a caption with --caption TEXT, or the image's file{' and a --captioner' * found.is_imported}."
             )
         elif not path.is_file():
             raise LookonceError(f"The set {found.name} lacks image {image}. Add it with precompute, or give its file.")
@@ -101,12 +114,13 @@ def ask(
     if unseen:
         if look is None:
             raise LookonceError(f"{path} is not in the store. Pass look=lookonce.precompute.look_at to look at it.")
-        columns |= look(path, source, unseen, {"captions": captioner, "objects": detector}, device)
+        columns |= look(path, question, source, unseen, {"captions": captioner, "objects": detector}, device)
 
     captions = columns.get("captions")
     objects = flatten_objects(asked.select("image_id", objects=columns["objects"])) if "objects" in columns else None
     features = with_vectors(Features(captions, objects), source, sets, asked["question"], embed)
-    return _answer(opened, asked, features, device, precision).select("answer", "prompt").row(0, named=True)
+    answered = _answer(opened, asked, features, candidates, device, precision)
+    return answered.select(pl.col("^(answer|prompt|candidates)$")).row(0, named=True)
 
 
 def _cached_file(store: Store, path: Path) -> int | None:
@@ -142,17 +156,47 @@ def _open_features(run: Run, store: StrPath | None, use: Sequence[str]) -> tuple
     return opened, sets
 
 
+def _tokenizer(run: Run) -> Tokenizer:
+    return Tokenizer(reader_source(str(run.model_folder)))
+
+
 def _answer(
-    run: Run, questions: pl.DataFrame, features: Features, device: str | None, precision: Precision | None
+    run: Run,
+    questions: pl.DataFrame,
+    features: Features,
+    candidates: int,
+    device: str | None,
+    precision: Precision | None,
 ) -> pl.DataFrame:
     import_torch()
-    from lookonce.train.decoding import answer_all
+    prompts = build_prompts(questions, features, settle_options(run.prompts, features), _tokenizer(run))
+    return answer_prompts(run, prompts, candidates, device, precision)
+
+
+def answer_prompts(
+    run: Run,
+    prompts: pl.DataFrame,
+    candidates: int,
+    device: str | None,
+    precision: Precision | None,
+) -> pl.DataFrame:
+    """Adds `answer`, then `candidates` if there are several, and `choice` for questions with `choices`."""
+    from lookonce.train.classifier import Classifier
+    from lookonce.train.decoding import Decoder, select
     from lookonce.train.models import load_trained
     from lookonce.train.processes import join_processes
 
-    tokenizer = Tokenizer(reader_source(str(run.model_folder)))
-    prompts = build_prompts(questions, features, settle_options(run.prompts, features), tokenizer)
     accelerator, hardware = join_processes(device, precision)
     reader, sources = load_trained(run, hardware), token_arrays(prompts)
-    answers = answer_all(reader, tokenizer, sources, run.max_answer_tokens, accelerator, show_progress=len(sources) > 1)
-    return prompts.with_columns(answer=pl.Series(answers))
+    spelling = reader.classes if isinstance(reader, Classifier) else _tokenizer(run)
+    decoder = Decoder(reader, spelling, run.max_answer_tokens, accelerator, show_progress=len(sources) > 1)
+    columns: dict[str, Any]
+    if candidates == 1:
+        columns = {"answer": decoder.answers(sources)}
+    else:
+        found = decoder.candidates(sources, candidates)
+        listed = [[{"answer": text, "chance": chance} for text, chance in best] for best in found]
+        columns = {"answer": list(map(select, found)), "candidates": listed}
+    if "choices" in prompts:
+        columns["choice"] = decoder.choices(sources, prompts["choices"].to_list())
+    return prompts.hstack(pl.DataFrame(columns))

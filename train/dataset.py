@@ -6,26 +6,26 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from lookonce.store.disk import StrPath, sha256_of_value
 from lookonce.store.errors import LookonceError, listing
-from lookonce.store.question_files import Annotation, read_annotations, read_questions
+from lookonce.store.question_files import read_annotations, read_questions
 from lookonce.store.reading import Store
 from lookonce.store.vqa_accuracy import accuracy_of_matches
+from lookonce.train.classes import Classes
 from lookonce.train.examples import Example
-from lookonce.train.settings import AnswerRule, TrainSettings
+from lookonce.train.settings import TrainSettings
 from lookonce.train.tokenizing import Tokenizer
 
 MAX_ANSWER_TOKENS = 128
+Spelling = Tokenizer | Classes  # how answers turn into a model's outputs, and back
 
 
-def read_labelled(store: Store, questions: StrPath, annotations: StrPath) -> tuple[pl.DataFrame, dict[str, Annotation]]:
-    """The questions, and an annotation for each. Datasets reuse question ids, so the images must agree too."""
-    asked, truths, names = (
-        store.identify_images(read_questions(questions)),
-        read_annotations(annotations),
-        store.image_names(),
-    )
+def read_labelled(store: Store, questions: StrPath, annotations: StrPath) -> pl.DataFrame:
+    """The questions, with their `answers` and `category`. Datasets reuse question ids, so the images must agree too."""
+    asked, truths = store.identify_images(read_questions(questions)), read_annotations(annotations)
+    names = store.image_names()
     unmatched = [
         key
         for key, image_id in asked.select("question_id", "image_id").iter_rows()
@@ -36,27 +36,31 @@ def read_labelled(store: Store, questions: StrPath, annotations: StrPath) -> tup
             f"{annotations} has no answers for {len(unmatched):,} of the questions in {questions}: "
             f"{listing(unmatched)}. Give the annotations of the same dataset and split."
         )
-    return asked, truths
+    rows = [truths[key] for key in asked["question_id"]]
+    # OK-VQA has one type of answer, and VQA v2 has too many types of question to tabulate.
+    by_answer = len({row.answer_type for row in rows}) > 1
+    return asked.with_columns(
+        answers=pl.Series(pa.array([row.answers for row in rows])),
+        category=pl.Series([row.answer_type if by_answer else row.question_type for row in rows], dtype=pl.String),
+    )
 
 
 @dataclass(frozen=True)
 class Dataset:
-    prompts: pl.DataFrame
-    answers: list[list[str]]  # for each prompt
+    prompts: pl.DataFrame  # with their answers
     examples: list[Example]
-    held_out_sources: list[np.ndarray]
-    held_out_answers: list[list[str]]
+    held_out: pl.DataFrame
+    spelling: Spelling
 
     @classmethod
-    def of(
-        cls, prompts: pl.DataFrame, truths: dict[str, Annotation], settings: TrainSettings, tokenizer: Tokenizer
-    ) -> "Dataset":
+    def of(cls, prompts: pl.DataFrame, settings: TrainSettings, tokenizer: Tokenizer, classify: bool) -> "Dataset":
         is_held = held_out(prompts["image_id"], settings.holdout)
-        held = prompts.filter(is_held)
-        if not (examples := make_examples(prompts.filter(~is_held), truths, settings.answers, tokenizer)):
+        kept = prompts.filter(~is_held)
+        weights = [answer_weights(answers, settings) for answers in kept["answers"].to_list()]
+        if not any(weights):
             raise LookonceError("No question has a fully correct answer to train on. Use --answers all.")
-        answers, held_answers = ([truths[key].answers for key in rows["question_id"]] for rows in (prompts, held))
-        return cls(prompts, answers, examples, token_arrays(held), held_answers)
+        spelling = Classes.of(weights) if classify else tokenizer
+        return cls(prompts, _examples(kept, weights, spelling), prompts.filter(is_held), spelling)
 
     @property
     def cut(self) -> int:
@@ -71,7 +75,7 @@ class Dataset:
         asked = self.prompts.select("question_id", "image_id", "question").rows()
         return {
             "questions": {"name": questions, "sha256": sha256_of_value(asked)},
-            "annotations": {"name": annotations, "sha256": sha256_of_value(self.answers)},
+            "annotations": {"name": annotations, "sha256": sha256_of_value(self.prompts["answers"].to_list())},
             "prompts": {"sha256": sha256_of_value(self.prompts["prompt"].to_list())},
         }
 
@@ -87,26 +91,38 @@ def held_out(image_ids: pl.Series, share: float) -> pl.Series:
     return image_ids.is_in(images[: int(share * len(images))].tolist())
 
 
-def _answer_weights(answers: Sequence[str], rule: AnswerRule) -> dict[str, float]:
+def answer_weights(answers: Sequence[str], settings: TrainSettings) -> dict[str, float]:
+    """They sum to 1. There are none for a question that the settings leave out."""
     counts = Counter(answer.strip() for answer in answers)
-    if rule == "correct":
-        counts = Counter(answer for answer, count in counts.items() if accuracy_of_matches(count, len(answers)) == 1)
-    return {answer: count / counts.total() for answer, count in counts.items()}
+    if settings.answers != "correct" and settings.correct_share is None and not settings.skip_disputed:
+        return _shares(counts, 1)
+    full = {answer: count for answer, count in counts.items() if accuracy_of_matches(count, len(answers)) == 1}
+    partial = {answer: count for answer, count in counts.items() if answer not in full}
+    if settings.answers == "correct" or (settings.skip_disputed and not full):
+        return _shares(full, 1)
+    if settings.correct_share is None or not (full and partial):
+        return _shares(counts, 1)
+    return _shares(full, settings.correct_share) | _shares(partial, 1 - settings.correct_share)
 
 
-def make_examples(
-    prompts: pl.DataFrame, annotations: dict[str, Annotation], rule: AnswerRule, tokenizer: Tokenizer
-) -> list[Example]:
-    """Under the rule "correct", a question with no fully correct answer gives no example."""
-    weights = {key: _answer_weights(annotations[key].answers, rule) for key in prompts["question_id"]}
-    texts = list({answer for row in weights.values() for answer in row})
-    tokens = dict(zip(texts, map(tuple, tokenizer.encode(texts, framed=True)), strict=True))
-    if too_long := [key for key, row in weights.items() if any(len(tokens[text]) > MAX_ANSWER_TOKENS for text in row)]:
+def _shares(counts: dict[str, int], whole: float) -> dict[str, float]:
+    total = sum(counts.values())
+    return {answer: whole * count / total for answer, count in counts.items()} if whole else {}
+
+
+def _examples(prompts: pl.DataFrame, weights: list[dict[str, float]], spelling: Spelling) -> list[Example]:
+    texts = list({answer for row in weights for answer in row})
+    tokens = dict(zip(texts, spelling.encode_answers(texts), strict=True))
+    is_too_long = [any(len(tokens[text]) > MAX_ANSWER_TOKENS for text in row) for row in weights]
+    if any(is_too_long):
         raise LookonceError(
-            f"These questions have an answer of over {MAX_ANSWER_TOKENS} tokens: {listing(too_long)}. Shorten them."
+            f"These questions have an answer of over {MAX_ANSWER_TOKENS} tokens: "
+            f"{listing(prompts['question_id'].filter(is_too_long))}. Shorten them."
         )
-    return [
-        Example(source, tuple(tokens[answer] for answer in row), tuple(row.values()))
-        for source, row in zip(token_arrays(prompts), weights.values(), strict=True)
-        if row
-    ]
+    examples = []
+    for source, row in zip(token_arrays(prompts), weights, strict=True):
+        if spelled := [text for text in row if tokens[text]]:  # a classifier leaves out the rarest answers
+            total = 1 if len(spelled) == len(row) else sum(row[text] for text in spelled)
+            shares = tuple(row[text] / total for text in spelled)
+            examples.append(Example(source, tuple(tokens[text] for text in spelled), shares))
+    return examples

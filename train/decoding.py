@@ -1,19 +1,29 @@
 """Answering many prompts: sorted by length, in batches of a bounded size, shared between the processes."""
 
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
+import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
 from lookonce.store.messages import progress
+from lookonce.store.vqa_accuracy import normalise
+from lookonce.train.dataset import Spelling
+from lookonce.train.examples import Example
 from lookonce.train.reader import Reader
-from lookonce.train.tokenizing import Tokenizer
 
 # Decoding reads every weight at each token, so it wants many rows at once.
 _TOKENS_AT_ONCE = {"cpu": 8192, "cuda": 32768}
 _MOST_ROWS = 512
+# Scoring choices holds every token's logits at once.
+_CHOICE_COST = 4
+Result = TypeVar("Result")
 
 
 def length_batches(lengths: Sequence[int], tokens: int) -> list[list[int]]:
@@ -25,25 +35,71 @@ def length_batches(lengths: Sequence[int], tokens: int) -> list[list[int]]:
     return batches
 
 
-def answer_all(
-    reader: Reader,
-    tokenizer: Tokenizer,
-    sources: Sequence[np.ndarray],
-    max_tokens: int,
-    accelerator: Accelerator,
-    *,
-    tokens_at_once: int | None = None,
-    show_progress: bool = False,
-) -> list[str]:
-    """In the order of `sources`. Each is answered by exactly one process, and every process gets them all."""
-    tokens_at_once = tokens_at_once or _TOKENS_AT_ONCE.get(reader.model.device.type, _TOKENS_AT_ONCE["cpu"])
-    batches = length_batches([len(source) for source in sources], tokens_at_once)
-    batches = batches[accelerator.process_index :: accelerator.num_processes]
-    answers: list[tuple[int, str]] = []
-    with progress("Answering", sum(map(len, batches)), "questions") if show_progress else nullcontext() as bar:
-        decoded = reader.answer(([sources[row] for row in rows] for rows in batches), max_tokens)
-        for rows, tokens in zip(batches, decoded, strict=True):
-            answers += zip(rows, tokenizer.decode(tokens), strict=True)
-            if bar is not None:
-                bar.update(len(rows))
-    return [answer for _, answer in sorted(gather_object(answers))]
+def select(candidates: Sequence[tuple[str, float]]) -> str:
+    """Spellings that the scorer takes for one answer pool their chances. The likeliest spelling of the best wins."""
+    pooled: dict[str, float] = defaultdict(float)
+    for text, chance in candidates:
+        pooled[normalise(text)] += chance
+    return max(candidates, key=lambda candidate: (pooled[normalise(candidate[0])], candidate[1]))[0]
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Results are in the order of the prompts. Each is computed by exactly one process, and all get them all."""
+
+    reader: Reader
+    spelling: Spelling
+    max_tokens: int
+    accelerator: Accelerator
+    tokens_at_once: int | None = None
+    show_progress: bool = False
+
+    def answers(self, sources: Sequence[np.ndarray]) -> list[str]:
+        def answer(batches: list[list[int]]) -> Iterator[list[str]]:
+            decoded = self.reader.answer(([sources[row] for row in rows] for rows in batches), self.max_tokens)
+            return map(self.spelling.decode, decoded)
+
+        return self._share("Answering", sources, 1, answer)
+
+    def candidates(self, sources: Sequence[np.ndarray], count: int) -> list[list[tuple[str, float]]]:
+        """The likeliest answers of each, with their chances."""
+
+        def propose(rows: list[int]) -> list[list[tuple[str, float]]]:
+            found = self.reader.candidates([sources[row] for row in rows], count, self.max_tokens)
+            return [[(self.spelling.decode([tokens])[0], chance) for tokens, chance in best] for best in found]
+
+        return self._share("Answering", sources, count, lambda batches: map(propose, batches))
+
+    def choices(self, sources: Sequence[np.ndarray], offered: Sequence[Sequence[str]]) -> list[str]:
+        """The offered text that the model is likeliest to write. A classifier cannot write what is not a class."""
+
+        @torch.inference_mode()
+        def choose(rows: list[int]) -> list[str]:
+            targets = [self.spelling.encode_answers(offered[row]) for row in rows]
+            examples = [
+                Example(sources[row], tuple(target or (0,) for target in each), (1.0,) * len(each))
+                for row, each in zip(rows, targets, strict=True)
+            ]
+            chances = iter(self.reader.log_chances(examples).tolist())
+            scores = [[next(chances) - (0 if target else math.inf) for target in each] for each in targets]
+            return [offered[row][int(np.argmax(each))] for row, each in zip(rows, scores, strict=True)]
+
+        return self._share("Choosing", sources, _CHOICE_COST, lambda batches: map(choose, batches))
+
+    def _share(
+        self,
+        label: str,
+        sources: Sequence[np.ndarray],
+        cost: int,
+        work: Callable[[list[list[int]]], Iterable[list[Result]]],
+    ) -> list[Result]:
+        tokens = self.tokens_at_once or _TOKENS_AT_ONCE.get(self.reader.model.device.type, _TOKENS_AT_ONCE["cpu"])
+        batches = length_batches([len(source) for source in sources], tokens // cost)
+        batches = batches[self.accelerator.process_index :: self.accelerator.num_processes]
+        results: list[tuple[int, Result]] = []
+        with progress(label, sum(map(len, batches)), "questions") if self.show_progress else nullcontext() as bar:
+            for rows, found in zip(batches, work(batches), strict=True):
+                results += zip(rows, found, strict=True)
+                if bar is not None:
+                    bar.update(len(rows))
+        return [result for _, result in sorted(gather_object(results))]

@@ -16,7 +16,7 @@ from lookonce.store.hardware import Precision
 from lookonce.train import t5_layers as layers
 from lookonce.train.dropout import draw_noise, zero_some
 from lookonce.train.examples import Example
-from lookonce.train.packing import Grid, pack_answers, pack_tokens
+from lookonce.train.packing import AnswerTrees, Grid, pack_answers, pack_tokens
 from lookonce.train.reader import Reader, Recompute
 from lookonce.train.t5_layers import Style, Weights
 
@@ -104,6 +104,14 @@ class FastT5(Reader):
         return super().cells(examples)[0], sum(example.target_tokens for example in examples)
 
     def forward(self, examples: Sequence[Example], seed: int) -> Tensor:
+        log_chances, trees = self._token_log_chances(examples, seed)
+        return -log_chances @ trees.weights
+
+    def log_chances(self, examples: Sequence[Example], seed: int = 0) -> Tensor:
+        lengths = [len(target) for example in examples for target in example.targets]
+        return torch.stack([part.sum() for part in self._token_log_chances(examples, seed)[0].split(lengths)])
+
+    def _token_log_chances(self, examples: Sequence[Example], seed: int) -> tuple[Tensor, AnswerTrees]:
         rate, device = self.config.dropout_rate if self.training else 0.0, self.model.device
         tokens, grid = pack_tokens([example.source for example in examples], device)
         trees = pack_answers(examples, self.config.decoder_start_token_id, device)
@@ -125,7 +133,7 @@ class FastT5(Reader):
             states = run.sublayer(layers.cross_attention, cross_shape, states, cross, trees.grid, memory, memory_bias)
             states = run.sublayer(layers.feed_forward, (len(states), self.config.d_ff), states, dense)
         log_chances = self._logits(states, self.model.lm_head.weight, run).log_softmax(-1, dtype=torch.float32)
-        return -log_chances[trees.nodes, trees.labels] @ trees.weights
+        return log_chances[trees.nodes, trees.labels], trees
 
     @torch.inference_mode()
     def answer(self, batches: Iterable[Sequence[np.ndarray]], max_tokens: int) -> Iterator[list[list[int]]]:

@@ -1,12 +1,13 @@
 """Choosing a store's feature sets, and reading what a list of questions needs from them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
 
 from lookonce.store.errors import LookonceError, listing
-from lookonce.store.feature_sets import FeatureSet, Kind
+from lookonce.store.feature_sets import FeatureSet, KeyedBy, Kind
+from lookonce.store.messages import say
 from lookonce.store.reading import Store
 from lookonce.store.records import flatten_objects
 from lookonce.store.words import Embed, WordVectors, object_phrase
@@ -49,22 +50,38 @@ def choose_sets(store: Store, options: PromptOptions, use: Sequence[str]) -> Set
     return sets
 
 
-def read_features(store: Store, sets: Sets, questions: pl.DataFrame, embed: Embed | None = None) -> Features:
-    """Every question must be covered: a gap is an error, never a shorter prompt."""
+def _coverage(store: Store, sets: Sets, questions: pl.DataFrame) -> Iterator[tuple[str, KeyedBy, pl.Series]]:
+    """For each thing that the prompts read: its name, what it is keyed by, and which questions it covers."""
     image_ids = questions["image_id"]
     if not sets or any(found.keyed_by == "image" for found in sets.values()):
-        known = store.images.read(["image_id"])["image_id"]
-        _require_all(questions, "image", image_ids.is_in(known.implode()), str(store.path), "images")
-    captions = objects = None
+        yield str(store.path), "image", image_ids.is_in(store.images.read(["image_id"])["image_id"].implode())
     if found := sets.get("captions"):
-        captions = store.captions(found, questions)
-        key = "image" if found.keyed_by == "image" else "question_id"
-        _require_all(questions, key, captions.is_not_null(), f"The caption set {found.name}", f"{found.keyed_by}s")
+        yield f"The caption set {found.name}", found.keyed_by, store.captions(found, questions).is_not_null()
     if found := sets.get("objects"):
-        rows = store.per_image(found, image_ids)
-        covered = image_ids.is_in(rows["image_id"].implode())
-        _require_all(questions, "image", covered, f"The object set {found.name}", "images")
-        objects = flatten_objects(rows)
+        known = store.per_image(found, image_ids, ["image_id"])["image_id"]
+        yield f"The object set {found.name}", "image", image_ids.is_in(known.implode())
+
+
+def only_covered(store: Store, sets: Sets, questions: pl.DataFrame) -> pl.DataFrame:
+    """With none covered it keeps them all, so that `read_features` says what is missing."""
+    kept = questions.filter(*(covered for _, _, covered in _coverage(store, sets, questions)))
+    if 0 < len(kept) < len(questions):
+        say(f"Leaving out {len(questions) - len(kept):,} of {len(questions):,} questions, which lack features.")
+    return kept if len(kept) else questions
+
+
+def read_features(store: Store, sets: Sets, questions: pl.DataFrame, embed: Embed | None = None) -> Features:
+    """Every question must be covered: a gap is an error, never a shorter prompt."""
+    for holder, keyed_by, covered in _coverage(store, sets, questions):
+        keys = questions["image" if keyed_by == "image" else "question_id"]
+        if len(missing := keys.filter(~covered).unique(maintain_order=True)):
+            raise LookonceError(
+                f"{holder} lacks {len(missing):,} of the {keyed_by}s asked about: {listing(missing)}. Add them with "
+                "precompute, or import all of the files in one call and choose that set with --use NAME. "
+                "To train without them, pass --skip-uncovered."
+            )
+    captions = store.captions(sets["captions"], questions) if "captions" in sets else None
+    objects = flatten_objects(store.per_image(sets["objects"], questions["image_id"])) if "objects" in sets else None
     return with_vectors(Features(captions, objects), store, sets, questions["question"], embed)
 
 
@@ -73,14 +90,6 @@ def with_vectors(features: Features, store: Store, sets: Sets, questions: pl.Ser
         return features
     texts = pl.concat([questions, features.objects.select(object_phrase()).to_series()])
     return replace(features, vectors=store.vectors_for(sets["vectors"], texts, embed))
-
-
-def _require_all(questions: pl.DataFrame, key: str, covered: pl.Series, holder: str, what: str) -> None:
-    if len(missing := questions.filter(~covered)[key].unique(maintain_order=True)):
-        raise LookonceError(
-            f"{holder} lacks {len(missing):,} of the {what} asked about: {listing(missing)}. Add them with "
-            "precompute, or import all of the files in one call and choose that set with --use NAME."
-        )
 
 
 def settle_options(options: PromptOptions, features: Features) -> PromptOptions:

@@ -11,14 +11,14 @@ from lookonce.store.hardware import Hardware
 from lookonce.store.messages import say
 from lookonce.store.vqa_accuracy import vqa_accuracy
 from lookonce.train.budget import Budget, gigabytes
-from lookonce.train.dataset import Dataset
-from lookonce.train.decoding import answer_all
+from lookonce.train.dataset import Dataset, token_arrays
+from lookonce.train.decoding import Decoder
 from lookonce.train.examples import hardest_batch, total_steps
 from lookonce.train.loop import fit
 from lookonce.train.memory_plan import make_plan, refuse_if_hopeless
 from lookonce.train.models import count_weights, load_pretrained, save_trained
 from lookonce.train.runs import Run
-from lookonce.train.tokenizing import Tokenizer
+from lookonce.train.tokenizing import Tokenizer, reader_source
 
 
 def fit_reader(
@@ -32,12 +32,12 @@ def fit_reader(
     compiled: bool | None,
 ) -> None:
     budget = Budget.of(hardware.device, wanted_memory, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
-    refuse_if_hopeless(run, count_weights(run, folder), budget)
-    reader = load_pretrained(run, folder, hardware)
+    refuse_if_hopeless(run, count_weights(reader_source(run.settings.model), folder), budget)
+    reader = load_pretrained(run, folder, hardware, tokenizer, dataset.spelling)
     steps, examples = total_steps(len(dataset.examples), run.settings), dataset.examples
     say(
         f"Training {run.settings.model} on {len(examples):,} questions for {steps:,} steps, on {hardware}. "
-        f"{len(dataset.held_out_sources):,} are held out, and {dataset.cut:,} prompts were cut to fit."
+        f"{len(dataset.held_out):,} are held out, and {dataset.cut:,} prompts were cut to fit."
     )
     hardest = hardest_batch(examples, run.settings)[:: accelerator.num_processes]
     plan = make_plan(run, reader, hardest, budget)
@@ -56,12 +56,10 @@ def fit_reader(
     def score_holdout() -> float:
         # Without gradients, answering several micro-batches' worth of tokens takes less memory than training on one.
         tokens = None if len(parts) == 1 else 4 * reader.cells(parts[0])[0]
-        sources = dataset.held_out_sources
-        answers = answer_all(
-            reader.eval(), tokenizer, sources, run.max_answer_tokens, accelerator, tokens_at_once=tokens
-        )
+        decoder = Decoder(reader.eval(), dataset.spelling, run.max_answer_tokens, accelerator, tokens)
+        answers = decoder.answers(token_arrays(dataset.held_out))
         reader.train()
-        return round(100 * fmean(map(vqa_accuracy, answers, dataset.held_out_answers)), 2)
+        return round(100 * fmean(map(vqa_accuracy, answers, dataset.held_out["answers"].to_list())), 2)
 
     if accelerator.is_main_process:
         run.save()
@@ -75,7 +73,7 @@ def fit_reader(
             budget,
             accelerator,
             bool(compiled),
-            score_holdout if dataset.held_out_sources else None,
+            score_holdout if len(dataset.held_out) else None,
         )
     finally:
         for tracker in accelerator.trackers:

@@ -44,7 +44,7 @@ def fit(
     optimizer = make_optimizer(reader)
     progress = _resume(run, reader, optimizer, plan) if run.checkpoint.exists() else Progress(plan)
     reader.configure(progress.plan.recompute, compiled=compiled)
-    reader.register_forward_pre_hook(lambda _, inputs: budget.make_room(progress.plan.need(reader, inputs[0])))
+    reader.register_forward_pre_hook(lambda module, inputs: budget.make_room(progress.plan.need(module, inputs[0])))
     model = accelerator.prepare_model(reader) if accelerator.num_processes > 1 else reader
     if accelerator.is_main_process:
         run.rewind_log(progress.step)

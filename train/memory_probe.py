@@ -19,8 +19,9 @@ def held_bytes(reader: Reader, length: int, recompute: Recompute) -> np.ndarray:
     """Fixed, per source cell and per target cell, for prompts of up to this length. It takes three small passes."""
     reader.configure(recompute, sparse=False)  # a sparse layer may turn dense as it learns
     long = TOKEN_MULTIPLE * max(math.ceil(length / TOKEN_MULTIPLE), 2)  # whole multiples need no filler
+    targets = tuple(((_TOKEN + number) % reader.output_count,) * 4 for number in range(10))
     probes = [
-        [Example(np.full(tokens, _TOKEN), tuple((_TOKEN + n,) * 4 for n in range(answers)), (1.0,) * answers)]
+        [Example(np.full(tokens, _TOKEN), targets[:answers], (1.0,) * answers)]
         for tokens, answers in [(long, 5), (long, 10), (TOKEN_MULTIPLE, 5)]
     ]
     cells = [(1, *reader.cells(probe)) for probe in probes]

@@ -1,26 +1,58 @@
 """Loading and saving a reader's weights."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForSeq2SeqLM
+from transformers import (
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoConfig,
+    AutoModelForSeq2SeqLM,
+    AutoModelForSequenceClassification,
+)
 
 from lookonce.store.disk import atomically
+from lookonce.store.errors import LookonceError
 from lookonce.store.hardware import Hardware
 from lookonce.store.model_files import ModelSource
+from lookonce.train.classes import Classes
+from lookonce.train.classifier import Classifier, start_from_words
+from lookonce.train.dataset import Spelling
 from lookonce.train.fast_t5 import FastT5
 from lookonce.train.reader import Reader
 from lookonce.train.runs import Run
+from lookonce.train.settings import PromptOptions, TrainSettings, default_lr
 from lookonce.train.tokenizing import Tokenizer, reader_source
 
-_EXPECTED = "a text-to-text model"
-_DROPOUT_NAMES = ("dropout_rate", "dropout", "attention_dropout", "activation_dropout")
+_EXPECTED = "a text-to-text model or a text encoder"
+_DROPOUT_NAMES = (
+    *("dropout_rate", "dropout", "attention_dropout", "activation_dropout"),
+    *("hidden_dropout_prob", "attention_probs_dropout_prob", "classifier_dropout", "seq_classif_dropout"),
+)
 
 
 def read_config(source: ModelSource, folder: Path) -> Any:
     with source.loading(_EXPECTED):
         return AutoConfig.from_pretrained(folder, trust_remote_code=False)
+
+
+def is_classifier(config: Any) -> bool:
+    """An encoder such as BERT cannot write, so it chooses among the training answers."""
+    return not getattr(config, "is_encoder_decoder", False) and type(config) in MODEL_FOR_MASKED_LM_MAPPING
+
+
+def settle_for_model(
+    settings: TrainSettings, prompts: PromptOptions, config: Any, tokenizer: Tokenizer
+) -> TrainSettings:
+    """Fills in the learning rate, and refuses what this model cannot do."""
+    if settings.lora and is_classifier(config):
+        raise LookonceError(f"--lora is for text-to-text models, and {settings.model} is an encoder. Leave it out.")
+    positions = getattr(config, "max_position_embeddings", None)
+    if positions and prompts.max_tokens > (most := min(positions, tokenizer.backend.model_max_length)):
+        raise LookonceError(f"{settings.model} reads at most {most} tokens. Pass --max-tokens {most}.")
+    rate = default_lr(config.hidden_size, is_classifier(config))
+    return replace(settings, lr=rate if settings.lr is None else settings.lr)
 
 
 def _config(run: Run, folder: Path) -> Any:
@@ -29,31 +61,46 @@ def _config(run: Run, folder: Path) -> Any:
     return config
 
 
-def count_weights(run: Run, folder: Path) -> int:
+def _auto_class(config: Any) -> Any:
+    return AutoModelForSequenceClassification if is_classifier(config) else AutoModelForSeq2SeqLM
+
+
+def count_weights(source: ModelSource, folder: Path) -> int:
     """From the description alone, so that a model that cannot fit is refused before it is loaded."""
-    with reader_source(run.settings.model).loading(_EXPECTED), torch.device("meta"):
-        return AutoModelForSeq2SeqLM.from_config(_config(run, folder), trust_remote_code=False).num_parameters()
+    config = read_config(source, folder)
+    with source.loading(_EXPECTED), torch.device("meta"):
+        return _auto_class(config).from_config(config, trust_remote_code=False).num_parameters()
 
 
-def _load(run: Run, folder: Path, hardware: Hardware) -> Any:
+def _load(run: Run, folder: Path, hardware: Hardware, classes: Classes | None = None) -> Any:
     # Weights that learn stay in fp32: bf16 would round most updates away.
     dtype = torch.bfloat16 if run.settings.lora and hardware.precision == "bf16" else torch.float32
     source = reader_source(str(folder) if folder == run.model_folder else run.settings.model)
+    config, is_new = _config(run, folder), classes is not None
+    if classes:
+        labels = dict(enumerate(classes.names))
+        config.update({"id2label": labels, "label2id": {name: number for number, name in labels.items()}})
     with source.loading(_EXPECTED):
-        return source.load_weights(AutoModelForSeq2SeqLM, folder, config=_config(run, folder), dtype=dtype)
+        return source.load_weights(
+            _auto_class(config), folder, is_new, config=config, dtype=dtype, ignore_mismatched_sizes=is_new
+        )
 
 
 def _as_reader(model: Any, run: Run, hardware: Hardware) -> Reader:
-    kind = FastT5 if not run.settings.lora and FastT5.supports(model) else Reader
+    is_fast = not run.settings.lora and FastT5.supports(model)
+    kind = Classifier if is_classifier(model.config) else FastT5 if is_fast else Reader
     return kind(model.to(hardware.device), hardware.precision)
 
 
-def load_pretrained(run: Run, folder: Path, hardware: Hardware) -> Reader:
-    model = _load(run, folder, hardware)
+def load_pretrained(run: Run, folder: Path, hardware: Hardware, tokenizer: Tokenizer, spelling: Spelling) -> Reader:
+    torch.manual_seed(run.settings.seed)  # for a new head, or new adapters
+    classes = spelling if isinstance(spelling, Classes) else None
+    model = _load(run, folder, hardware, classes)
+    if classes:
+        start_from_words(model, classes, tokenizer)
     if rank := run.settings.lora:
         from peft import LoraConfig, get_peft_model
 
-        torch.manual_seed(run.settings.seed)
         lora = LoraConfig(task_type="SEQ_2_SEQ_LM", r=rank, lora_alpha=2 * rank, target_modules="all-linear")
         is_local = reader_source(run.settings.model).is_local
         model = get_peft_model(model, lora, revision=None if is_local else run.model_revision)

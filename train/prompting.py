@@ -14,7 +14,9 @@ _IS_FIRST = pl.col("row").is_first_distinct()
 def build_prompts(
     questions: pl.DataFrame, features: Features, options: PromptOptions, tokenizer: Tokenizer
 ) -> pl.DataFrame:
-    """The questions, each with its `prompt`, its `tokens` and whether the budget `cut` it.
+    """The questions, each with its `prompt`, its `tokens`, whether the budget `cut` it, and its `whole_length` before.
+
+    `has_attributes` says whether its ranked objects are written with any.
 
     A prompt is a sequence of pieces that stand or fall whole: the question, each word of the caption, and each
     object in rank order. The budget keeps the longest run of them from the start.
@@ -22,8 +24,11 @@ def build_prompts(
     parts = [questions.with_row_index("row").select("row", piece="question: " + pl.col("question"))]
     if features.captions is not None:
         parts.append(_caption_pieces(features.captions))
+    described = pl.Series(dtype=pl.UInt32)
     if features.objects is not None:
-        parts.append(_object_pieces(rank_objects(questions, features.objects, options, features.vectors), options))
+        ranked = rank_objects(questions, features.objects, options, features.vectors)
+        parts.append(_object_pieces(ranked, options))
+        described = ranked.filter(pl.col("text") != pl.col("class"))["row"]
     pieces = pl.concat(parts).sort("row", maintain_order=True).with_row_index("number")
     words = pieces.select("row", "number", word=pl.col("piece").str.extract_all(r"\S+"))
     words = words.explode("word", empty_as_null=False).with_columns(
@@ -40,6 +45,7 @@ def build_prompts(
             f"{listing(questions['question_id'][too_long])}. Raise --max-tokens, or shorten them."
         )
     kept = words.filter("fits").group_by("row", maintain_order=True).agg("word", "tokens")
+    lengths = words.filter(pl.col("row").is_last_distinct())["used"] + (options.max_tokens - room)
     frame = [pl.lit(ids, pl.List(pl.Int32)) for ids in (tokenizer.prefix, tokenizer.suffix)]
     return questions.with_columns(
         kept.select(
@@ -47,7 +53,9 @@ def build_prompts(
             tokens=pl.concat_list(
                 frame[0], pl.col("tokens").list.eval(pl.element().explode(empty_as_null=False)), frame[1]
             ),
-            cut=pl.col("row").is_in(words.filter(~pl.col("fits"))["row"].implode()),
+            cut=lengths > options.max_tokens,
+            whole_length=lengths,
+            has_attributes=pl.col("row").is_in(described.implode()),
         )
     )
 

@@ -14,6 +14,7 @@ from lookonce.train.examples import Example
 _IGNORED = -100
 # What the backward pass computes again, to save memory. "cheap" is all but the products with weights.
 Recompute = Literal["nothing", "cheap", "layers"]
+Candidate = tuple[list[int], float]  # an answer's tokens, and its chance
 
 
 class Reader(nn.Module):
@@ -40,6 +41,10 @@ class Reader(nn.Module):
     def depth(self) -> int:
         return self.model.config.num_hidden_layers
 
+    @property
+    def output_count(self) -> int:
+        return self.model.config.vocab_size
+
     def cells(self, examples: Sequence[Example]) -> tuple[int, int]:
         """The positions of prompts and of answers that a pass holds, padding included. Memory grows with them."""
         lengths = [len(target) for example in examples for target in example.targets]
@@ -47,11 +52,15 @@ class Reader(nn.Module):
 
     def forward(self, examples: Sequence[Example], seed: int) -> Tensor:
         """Cross-entropy summed over every answer's tokens, times the answer's weight. `seed` decides the dropout."""
+        weights = [weight for example in examples for weight in example.weights]
+        return -self.log_chances(examples, seed) @ torch.tensor(weights, device=self.model.device)
+
+    def log_chances(self, examples: Sequence[Example], seed: int = 0) -> Tensor:
+        """Of each answer of each example."""
         torch.manual_seed(seed)
         inputs = self._inputs([example.source for example in examples])
         labels = self._padded([target for example in examples for target in example.targets], _IGNORED)
         owners = labels.new_tensor([row for row, example in enumerate(examples) for _ in example.targets])
-        weights = torch.tensor([weight for example in examples for weight in example.weights], device=labels.device)
         with self._autocast():
             memory = self.model.get_encoder()(**inputs).last_hidden_state
             logits = self.model(
@@ -63,22 +72,26 @@ class Reader(nn.Module):
         losses = F.cross_entropy(
             logits.float().flatten(0, 1), labels.flatten(), ignore_index=_IGNORED, reduction="none"
         )
-        return losses.view_as(labels).sum(1) @ weights
+        return -losses.view_as(labels).sum(1)
 
     @torch.inference_mode()
     def answer(self, batches: Iterable[Sequence[np.ndarray]], max_tokens: int) -> Iterator[list[list[int]]]:
         """Greedy answers for each batch of prompts. They may include special tokens."""
         for sources in batches:
-            with self._autocast():
-                tokens = self.model.generate(
-                    **self._inputs(sources),
-                    max_new_tokens=max_tokens,
-                    max_length=None,
-                    min_length=0,
-                    num_beams=1,
-                    do_sample=False,
-                )
-            yield tokens.tolist()
+            yield self._generate(sources, max_tokens, num_beams=1).tolist()
+
+    @torch.inference_mode()
+    def candidates(self, sources: Sequence[np.ndarray], count: int, max_tokens: int) -> list[list[Candidate]]:
+        """The likeliest answers to each prompt, by beam search. `count` is at least 2."""
+        beams = {"num_beams": count, "num_return_sequences": count, "length_penalty": 0.0}
+        found = self._generate(sources, max_tokens, **beams, return_dict_in_generate=True, output_scores=True)
+        pairs = list(zip(found.sequences.tolist(), found.sequences_scores.exp().tolist(), strict=True))
+        return [pairs[start : start + count] for start in range(0, len(pairs), count)]
+
+    def _generate(self, sources: Sequence[np.ndarray], max_tokens: int, **search: Any) -> Any:
+        limits = {"max_new_tokens": max_tokens, "max_length": None, "min_length": 0}
+        with self._autocast():
+            return self.model.generate(**self._inputs(sources), **limits, do_sample=False, **search)
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)

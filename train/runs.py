@@ -51,12 +51,19 @@ class Run:
         if (run := cls.find(folder)) is None:
             raise LookonceError(f"{folder} is not a run: it has no {_DESCRIPTION}. Give the --out of 'lookonce train'.")
         if not run.is_finished:
-            raise LookonceError(f"{folder} has not finished training. Repeat its train command to go on with it.")
+            raise LookonceError(
+                f"{folder} has not finished training, or its model was not kept. "
+                "Repeat its train command, or its sweep with --keep-models."
+            )
         return run
+
+    @staticmethod
+    def model_folder_in(folder: Path) -> Path:
+        return folder / "model"
 
     @property
     def model_folder(self) -> Path:
-        return self.folder / "model"
+        return self.model_folder_in(self.folder)
 
     @property
     def checkpoint(self) -> Path:

@@ -31,6 +31,10 @@ def _require(name: str, value: float | None, least: float, below: float = math.i
         raise LookonceError(f"{flag(name)} must be at least {least}{upper}, not {value}.")
 
 
+def require_candidates(count: int) -> None:
+    _require("candidates", count, 1, 101)
+
+
 @dataclass(frozen=True)
 class PromptOptions:
     rank: Rank | None = None  # area, or confidence for objects without boxes
@@ -61,6 +65,9 @@ class TrainSettings:
     lora: int = 0  # the adapters' rank; 0 trains every weight
     seed: int = 0
     precision: Precision | None = None
+    correct_share: float | None = None  # of the weight, for fully correct answers; by frequency if None
+    skip_disputed: bool = False  # leaves out questions with no fully correct answer
+    skip_uncovered: bool = False  # leaves out questions whose features the store lacks
 
     def __post_init__(self) -> None:
         require_choice("--answers", self.answers, get_args(AnswerRule))
@@ -70,11 +77,15 @@ class TrainSettings:
         _require("seed", self.seed, 0, 2**32)
         _require("dropout", self.dropout, 0, 1)
         _require("holdout", self.holdout, 0, 1)
+        if self.correct_share is not None and not 0 <= self.correct_share <= 1:
+            raise LookonceError(f"--correct-share must be from 0 to 1, not {self.correct_share}.")
+        if self.correct_share is not None and self.answers == "correct":
+            raise LookonceError("--answers correct leaves no share to set. Use --correct-share with all or sample.")
 
 
-def default_lr(width: int) -> float:
+def default_lr(width: int, classifier: bool) -> float:
     """Wider models need smaller steps. docs/benchmarks.md says how these were chosen."""
-    return 1e-3 if width <= 512 else 5e-4
+    return 1e-4 if classifier else 1e-3 if width <= 512 else 5e-4
 
 
 PRESETS: dict[str, dict[str, Any]] = {

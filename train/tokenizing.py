@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from lookonce.store.model_files import DESCRIPTION_FILES, ModelSource
+from lookonce.store.model_files import ModelSource
 
 
 def reader_source(model: str) -> ModelSource:
@@ -27,8 +27,8 @@ class Tokenizer:
     """Subword tokenizers never join across a space, so a dataset's few thousand words are all that need encoding."""
 
     def __init__(self, source: ModelSource, folder: Path | None = None) -> None:
-        folder = folder or (Path(source.name) if source.is_local else source.download(DESCRIPTION_FILES))
-        with source.loading("a text-to-text model"):
+        folder = folder or source.description()
+        with source.loading("a model that reads text"):
             self.backend = _load(folder.resolve(), max(file.stat().st_ctime_ns for file in folder.iterdir()))
         if not self.backend.is_fast:
             raise source.error("its tokenizer does not run on the tokenizers library")
@@ -36,13 +36,14 @@ class Tokenizer:
         start = framed.index(bare[0])
         self.prefix, self.suffix = framed[:start], framed[start + len(bare) :]
 
-    def encode(self, texts: Sequence[str], framed: bool = False) -> list[list[int]]:
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Text that spells a special token, such as </s>, becomes the unknown token and so stays text."""
         special, unknown = set(self.backend.all_special_ids), self.backend.unk_token_id
         encodings = self.backend.backend_tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
-        rows = (encoding.ids for encoding in encodings)
-        prefix, suffix = (self.prefix, self.suffix) if framed else ([], [])
-        return [[*prefix, *(unknown if token in special else token for token in row), *suffix] for row in rows]
+        return [[unknown if token in special else token for token in encoding.ids] for encoding in encodings]
+
+    def encode_answers(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
+        return [(*self.prefix, *row, *self.suffix) for row in self.encode(texts)]
 
     def encode_words(self, words: pl.Series) -> pl.Series:
         """Each word's tokens. A word that is not first in its text must come with its leading space."""

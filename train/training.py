@@ -1,23 +1,45 @@
 """`train`: from a store and a question file to a finished run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from lookonce.store.disk import StrPath
 from lookonce.store.errors import LookonceError
+from lookonce.store.feature_sets import Kind
 from lookonce.store.hardware import import_torch
 from lookonce.store.locking import is_vacant, sole_writer
 from lookonce.store.messages import is_main_process, say
 from lookonce.store.reading import Store
 from lookonce.train.dataset import Dataset, read_labelled
-from lookonce.train.features import choose_sets, describe, read_features, settle_options
+from lookonce.train.features import Sets, choose_sets, describe, only_covered, read_features, settle_options
 from lookonce.train.prompting import build_prompts
 from lookonce.train.runs import Run
-from lookonce.train.settings import Preset, default_lr, parse_size, resolve_options
+from lookonce.train.settings import Preset, PromptOptions, TrainSettings, parse_size, resolve_options
 from lookonce.train.tokenizing import Tokenizer, reader_source
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a run's prompts and answers were made from."""
+
+    store: str
+    features: dict[Kind, dict[str, Any]]
+    options: PromptOptions
+    questions: str
+    annotations: str
+
+    @classmethod
+    def of(cls, store: Store, sets: Sets, options: PromptOptions, questions: StrPath, annotations: StrPath) -> "Origin":
+        features = {
+            kind: {"name": found.name, "fingerprint": found.fingerprint, "provenance": found.provenance}
+            for kind, found in sets.items()
+        }
+        return cls(str(store.path.resolve()), features, options, Path(questions).name, Path(annotations).name)
 
 
 def train(
@@ -42,20 +64,38 @@ def train(
     """
     prompt_options, settings = resolve_options(preset, options)
     wanted_memory = None if max_memory is None else parse_size(max_memory)
-    source = reader_source(settings.model)
-    settings, out = replace(settings, model=source.address), Path(out)
-    earlier = _earlier_run(out)
+    earlier = _earlier_run(Path(out))
 
     opened, annotations = Store.open(store), annotations or questions
-    asked, truths = read_labelled(opened, questions, annotations)
+    asked = read_labelled(opened, questions, annotations)
     if earlier and not use:  # sets that were added since do not make the command ambiguous
         names = {found.name for found in opened.sets}
         use = [found["name"] for found in earlier.features.values() if found["name"] in names]
     sets = choose_sets(opened, prompt_options, use)
+    asked = only_covered(opened, sets, asked) if settings.skip_uncovered else asked
     features = read_features(opened, sets, asked)
-    prompt_options = settle_options(prompt_options, features)
-    say(describe(sets, prompt_options))
+    origin = Origin.of(opened, sets, settle_options(prompt_options, features), questions, annotations)
+    say(describe(sets, origin.options))
 
+    def make_prompts(tokenizer: Tokenizer) -> pl.DataFrame:
+        return build_prompts(asked, features, origin.options, tokenizer)
+
+    return train_on(make_prompts, origin, settings, Path(out), device, wanted_memory, compile, trackers).summary()
+
+
+def train_on(
+    make_prompts: Callable[[Tokenizer], pl.DataFrame],
+    origin: Origin,
+    settings: TrainSettings,
+    out: Path,
+    device: str | None,
+    wanted_memory: int | None,
+    compiled: bool | None = None,
+    trackers: Sequence[str] = (),
+) -> Run:
+    """The part of `train` that needs no store. The prompts come with their `answers`."""
+    source, earlier = reader_source(settings.model), _earlier_run(out)
+    settings = replace(settings, model=source.address)
     same_model = earlier if earlier and earlier.settings.model == settings.model else None
     if same_model and same_model.is_finished and not same_model.settings.lora:
         folder, revision = same_model.model_folder, same_model.model_revision
@@ -64,28 +104,24 @@ def train(
 
     import_torch()
     from lookonce.train.fitting import fit_reader
-    from lookonce.train.models import read_config
+    from lookonce.train.models import is_classifier, read_config, settle_for_model
     from lookonce.train.processes import join_processes
 
-    tokenizer = Tokenizer(source, folder)
-    if settings.lr is None:
-        settings = replace(settings, lr=default_lr(read_config(source, folder).hidden_size))
-    dataset = Dataset.of(build_prompts(asked, features, prompt_options, tokenizer), truths, settings, tokenizer)
+    tokenizer, config = Tokenizer(source, folder), read_config(source, folder)
+    settings = settle_for_model(settings, origin.options, config, tokenizer)
+    dataset = Dataset.of(make_prompts(tokenizer), settings, tokenizer, is_classifier(config))
     accelerator, hardware = join_processes(
         device, settings.precision or (earlier.precision if earlier else None), trackers, out
     )
     run = Run(
         out,
         settings,
-        prompt_options,
+        origin.options,
         hardware.precision,
         revision,
-        str(opened.path.resolve()),
-        {
-            kind: {"name": found.name, "fingerprint": found.fingerprint, "provenance": found.provenance}
-            for kind, found in sets.items()
-        },
-        dataset.digests(Path(questions).name, Path(annotations).name),
+        origin.store,
+        origin.features,
+        dataset.digests(origin.questions, origin.annotations),
         dataset.max_answer_tokens,
     )
     with sole_writer(out) if is_main_process() else nullcontext():
@@ -94,8 +130,8 @@ def train(
         if run.is_finished:
             say(f"{out} has already finished training.")
         else:
-            fit_reader(run, folder, dataset, tokenizer, accelerator, hardware, wanted_memory, compile)
-    return run.summary()
+            fit_reader(run, folder, dataset, tokenizer, accelerator, hardware, wanted_memory, compiled)
+    return run
 
 
 def _earlier_run(out: Path) -> Run | None:

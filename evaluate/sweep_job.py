@@ -1,0 +1,76 @@
+"""One run of a sweep: train, answer, score. As a program, it reads a job from standard input."""
+
+import shutil
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from lookonce.evaluate.scoring import score_answers
+from lookonce.evaluate.sweep_folder import PREDICTIONS, RESULT, read_result
+from lookonce.store.disk import write_json
+from lookonce.store.errors import LookonceError, first_line
+from lookonce.store.prediction_files import write_predictions
+from lookonce.store.question_files import read_annotations
+from lookonce.train.answering import answer_prompts, as_predictions
+from lookonce.train.runs import Run
+from lookonce.train.settings import TrainSettings
+from lookonce.train.training import Origin, train_on
+
+
+@dataclass(frozen=True)
+class Job:
+    """It needs no store, and can be sent to another process or machine."""
+
+    title: str
+    folder: str
+    prompts: str
+    origin: Origin
+    settings: TrainSettings
+    candidates: int
+    test_annotations: str
+    memory: int | None
+    keep_model: bool
+
+    @property
+    def is_finished(self) -> bool:
+        result = read_result(Path(self.folder))
+        return result is not None and (result["kept_model"] or not self.keep_model)
+
+    def read_prompts(self, split: str) -> pl.DataFrame:
+        rows = pl.read_parquet(self.prompts, glob=False).filter(split=split)
+        return rows.drop("choices") if "choices" in rows and rows["choices"].has_nulls() else rows
+
+    def drop_unwanted_model(self) -> None:
+        if (result := read_result(Path(self.folder))) and not result["kept_model"]:
+            shutil.rmtree(Run.model_folder_in(Path(self.folder)), ignore_errors=True)
+
+    def do(self, device: str | None) -> None:
+        if not Path(self.prompts).exists():
+            raise LookonceError(f"A worker cannot see {self.prompts}. Put --out in a folder that all nodes share.")
+        folder = Path(self.folder)
+        run = train_on(lambda _: self.read_prompts("train"), self.origin, self.settings, folder, device, self.memory)
+        started = time.monotonic()
+        predictions = as_predictions(answer_prompts(run, self.read_prompts("test"), self.candidates, device, None))
+        seconds = {"training_seconds": run.summary()["seconds"], "answering_seconds": time.monotonic() - started}
+        write_predictions(folder / PREDICTIONS, predictions)
+        truths = read_annotations(self.test_annotations)
+        scores = score_answers(predictions, {key: truths[key] for key in predictions}, self.test_annotations)
+        write_json(folder / RESULT, seconds | {"precision": run.precision, "kept_model": self.keep_model} | scores)
+        self.drop_unwanted_model()
+
+
+def attempt(job: Job, device: str | None) -> str | None:
+    """Why it failed, or None. No fault of one run may cost the others."""
+    try:
+        job.do(device)
+    except Exception as error:
+        return str(error) if isinstance(error, LookonceError) else f"{type(error).__name__}: {first_line(error)}"
+    return None
+
+
+if __name__ == "__main__":
+    sys.exit(attempt(msgspec.json.decode(sys.stdin.buffer.read(), type=Job), sys.argv[1]))
