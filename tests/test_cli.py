@@ -22,6 +22,7 @@ def lookonce(capsys):
 def test_every_command_prints_json_or_text(lookonce, colours, t5, tmp_path):
     store, run, predictions = tmp_path / "store", tmp_path / "run", tmp_path / "p.json"
     questions, annotations = ("--questions", colours[1]), ("--annotations", colours[2])
+    shrunk = ["--model", t5, "--steps", 1, "--seed", 0, "--no-captions", "--out", sweep := tmp_path / "sweep"]
     commands = [
         (["import", store, "--objects", colours[1].with_name("boxes.jsonl")], {"images"}, "60 images"),
         (["precompute", store, *questions, "--vectors", "train"], {"computed", "cached", "failed"}, "0 failed"),
@@ -35,12 +36,22 @@ def test_every_command_prints_json_or_text(lookonce, colours, t5, tmp_path):
         (["train", store, *questions, *annotations, "--out", run, "--model", t5, "--steps", 2], {"loss"}, "2 steps"),
         (["predict", run, *questions, "--out", predictions, "--overwrite"], {"questions"}, "60 answers"),
         (["score", predictions, *annotations], {"accuracy", "per_question", "per_type", "scorer"}, "Accuracy"),
+        (["verify", store], {"ok", "damaged"}, "The index matches"),
+        (["sweep", store, "sizes", *questions, *annotations, *shrunk], {"trained", "cached"}, "0 trained, 1 cached"),
+        (["report", sweep, "--out", tmp_path / "r.md", "--overwrite"], {"settings"}, "Wrote"),
     ]
     for arguments, keys, text in commands:
         documents = [json.loads(line) for line in lookonce(*arguments, "--json").splitlines()]
         assert len(documents) == (60 if arguments[0] == "prompts" else 1) and keys <= documents[0].keys()
         assert text in lookonce(*arguments)
     assert "answer" in json.loads(lookonce("ask", run, 1, "what is", "--json"))
+    assert len(lookonce("ask", run, 1, "what is", "--candidates", 3).splitlines()) == 4
+    assert json.loads(lookonce("search", store, "red cup", "--class", "cup", "--json"))[0].keys() >= {
+        "image_id",
+        "score",
+    }
+    assert "60 images" in lookonce("export", store, "--out", tmp_path / "out.parquet")
+    assert "Removed boxes" in lookonce("remove", store, "boxes")
 
 
 def test_bad_input_gives_one_message_and_a_failure(lookonce, colours, tmp_path):
@@ -54,6 +65,8 @@ def test_bad_input_gives_one_message_and_a_failure(lookonce, colours, tmp_path):
         (["score", tmp_path / "absent", "--annotations", annotations], "cannot be read"),
         (["predict", store, "--questions", questions, "--out", tmp_path / "p.json"], "is not a run"),
         (["import", questions / "store", "--objects", questions.with_name("boxes.jsonl")], "Not a directory"),
+        (["download", "coco", tmp_path / "data"], "Choose one of"),
+        (["sweep", store, "ranks", "--questions", questions, "--out", tmp_path / "sweep"], "nor a shipped grid"),
         (["demo", store], "already holds other files"),
     ]:
         assert re.fullmatch(f"Error: .*{message}.*", lookonce(*arguments, code=1))
