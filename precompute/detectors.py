@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
+from torch.nn.utils import fuse_conv_bn_weights
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from lookonce.precompute.recipes import Recipe
@@ -15,6 +17,7 @@ from lookonce.store.hardware import Hardware
 
 _HEAD = re.compile(r"(bbox_predictor|class_labels_classifier|bbox_embed(\.\d+)?|class_embed(\.\d+)?)$")
 _UNUSED_LABEL = "N/A"
+_NORM_EPSILON = 1e-5
 
 
 def _in_fp32(forward: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[torch.Tensor], torch.Tensor]:
@@ -25,11 +28,23 @@ def _in_fp32(forward: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[torch
     return run
 
 
+@torch.no_grad()
+def fold_frozen_norms(model: torch.nn.Module) -> None:
+    """Into the convolutions before them. Under bf16 each would turn its whole map into fp32, and back."""
+    for parent in list(model.modules()):
+        for (_, layer), (name, norm) in pairwise(list(parent.named_children())):
+            if isinstance(layer, torch.nn.Conv2d) and type(norm).__name__.endswith("FrozenBatchNorm2d"):
+                statistics = (norm.running_mean, norm.running_var, _NORM_EPSILON, norm.weight, norm.bias)
+                layer.weight, layer.bias = fuse_conv_bn_weights(layer.weight, layer.bias, *statistics)  # type: ignore[arg-type]
+                setattr(parent, name, torch.nn.Identity())
+
+
 class Detector:
     def __init__(self, recipe: Recipe, folder: Path, hardware: Hardware) -> None:
         with recipe.source.loading("an object detector"):
             model = recipe.source.load_weights(AutoModelForObjectDetection, folder, dtype=torch.float32)
             self.processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        fold_frozen_norms(model)
         self.model = model.to(hardware.device, memory_format=torch.channels_last).eval()
         self.use_bf16 = hardware.precision == "bf16"
         self.min_confidence = recipe.settings["min_confidence"]

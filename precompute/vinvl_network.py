@@ -1,6 +1,6 @@
 """The layers of VinVL's X152-C4 (Zhang et al. 2021), with every norm folded into its convolution.
 
-Maps are [images, height, width, channels], so that a 1x1 convolution is one matrix product.
+Maps are [images, height, width, channels].
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lookonce.precompute.checkpoint_files import Checkpoint
+from lookonce.precompute.convolution import Convolution
 from lookonce.precompute.roi_pooling import CropPlan
 
 ANCHORS_PER_CELL = 15
@@ -27,31 +28,30 @@ class Layer(NamedTuple):
     def linear(self, maps: Tensor) -> Tensor:
         return F.linear(maps, self.weight, self.bias)
 
-    def convolve(self, maps: Tensor, stride: int = 1) -> Tensor:
-        groups, padding = maps.shape[-1] // self.weight.shape[1], self.weight.shape[-1] // 2
-        return F.conv2d(maps.permute(0, 3, 1, 2), self.weight, self.bias, stride, padding, 1, groups).permute(
-            0, 2, 3, 1
-        )
-
 
 @dataclass(frozen=True)
 class Block:
-    narrow: Layer
-    grouped: Layer
-    widen: Layer
-    shortcut: Layer | None
-    stride: int
+    narrow: Convolution
+    grouped: Convolution
+    widen: Convolution
+    shortcut: Convolution | None
 
     def __call__(self, maps: Tensor) -> Tensor:
         """It may overwrite `maps`."""
-        shortcut = self.shortcut.linear(maps[:, :: self.stride, :: self.stride]) if self.shortcut else maps
-        return self.finish(self.narrow.linear(maps), shortcut)
+        return self.finish(self.narrow(maps), self.shortcut(maps, relu=False) if self.shortcut else maps)
 
     def finish(self, narrowed: Tensor, shortcut: Tensor) -> Tensor:
-        inner = self.grouped.convolve(narrowed.relu_(), self.stride).relu_()
-        shortcut = shortcut.contiguous()
-        shortcut.view(-1, shortcut.shape[-1]).addmm_(inner.flatten(0, 2), self.widen.weight.T)
-        return shortcut.add_(self.widen.bias).relu_()
+        return self.widen(self.grouped(narrowed), onto=shortcut)
+
+
+def _folded(
+    checkpoint: Checkpoint, name: str, norm: str, outputs: int | None, inputs: int | None, side: int
+) -> tuple[Tensor, Tensor]:
+    weight = checkpoint.take(f"{name}.weight", outputs, inputs, side, side)
+    parts = ("weight", "bias", "running_mean", "running_var")
+    gain, shift, mean, variance = (checkpoint.take(f"{norm}.{part}", len(weight)) for part in parts)
+    scale = gain * variance.rsqrt()  # VinVL's norms have no epsilon
+    return weight.mul_(scale[:, None, None, None]), shift - mean * scale
 
 
 class Network:
@@ -59,19 +59,24 @@ class Network:
 
     def __init__(self, checkpoint: Checkpoint, device: str, dtype: torch.dtype) -> None:
         self.device, self.dtype = torch.device(device), dtype
-        self.stem = self._folded(checkpoint, "backbone.body.stem.conv1", "backbone.body.stem.bn1", None, 3, 7)
+        self.stem = self._placed(
+            *_folded(checkpoint, "backbone.body.stem.conv1", "backbone.body.stem.bn1", None, 3, 7), 2
+        )
         self.body: list[Block] = []
         width = len(self.stem.bias)
         for name, (count, stride) in _STAGES.items():
             self.body += self._stage(checkpoint, f"backbone.body.{name}", count, stride, width)
             width = len(self.body[-1].widen.bias)
         self.res5 = self._stage(checkpoint, "roi_heads.box.feature_extractor.head.layer4", _RES5_BLOCKS, 2, width)
+        for block in self.res5:
+            block.narrow.steady_batch = block.grouped.steady_batch = block.widen.steady_batch = _BOXES_AT_ONCE["cpu"]
         self.feature_width = features = len(self.res5[-1].widen.bias)
 
         def head(name: str, *shape: int | None) -> Layer:
-            return self._placed(*checkpoint.take_linear(name, *shape), torch.float32)
+            weight, bias = checkpoint.take_linear(name, *shape)
+            return Layer(weight.flatten(1).to(device), bias.to(device))
 
-        self.rpn = self._placed(*checkpoint.take_linear("rpn.head.conv", width, width, 3, 3), dtype)
+        self.rpn = self._placed(*checkpoint.take_linear("rpn.head.conv", width, width, 3, 3))
         self.objectness = head("rpn.head.cls_logits", ANCHORS_PER_CELL, width, 1, 1)
         self.anchor_deltas = head("rpn.head.bbox_pred", 4 * ANCHORS_PER_CELL, width, 1, 1)
         self.classes = head("roi_heads.box.predictor.cls_score", None, features)
@@ -81,64 +86,51 @@ class Network:
         self.attribute_hidden = head("attribute.predictor.fc_attr", None, features + table.shape[1])
         self.attributes = head("attribute.predictor.attr_score", None, len(self.attribute_hidden.bias))
 
-    def _placed(self, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Layer:
-        weight = (
-            weight.flatten(1)
-            if weight.shape[2:] in ((), (1, 1))
-            else weight.contiguous(memory_format=torch.channels_last)
-        )
-        return Layer(weight.to(self.device, dtype), bias.to(self.device, dtype))
-
-    def _folded(
-        self, checkpoint: Checkpoint, name: str, norm: str, outputs: int | None, inputs: int | None, side: int
-    ) -> Layer:
-        weight = checkpoint.take(f"{name}.weight", outputs, inputs, side, side)
-        parts = ("weight", "bias", "running_mean", "running_var")
-        gain, shift, mean, variance = (checkpoint.take(f"{norm}.{part}", len(weight)) for part in parts)
-        scale = gain * variance.rsqrt()  # VinVL's norms have no epsilon
-        return self._placed(weight.mul_(scale[:, None, None, None]), shift - mean * scale, self.dtype)
+    def _placed(self, weight: Tensor, bias: Tensor, stride: int = 1, groups: int = 1) -> Convolution:
+        return Convolution(weight.to(self.device, self.dtype), bias.to(self.device, self.dtype), stride, groups)
 
     def _stage(self, checkpoint: Checkpoint, stage: str, count: int, stride: int, width: int) -> list[Block]:
         blocks = []
         for number in range(count):
             at, shortcut = f"{stage}.{number}", None
-            narrow = self._folded(checkpoint, f"{at}.conv1", f"{at}.bn1", None, width, 1)
+            narrow = self._placed(*_folded(checkpoint, f"{at}.conv1", f"{at}.bn1", None, width, 1))
             inner = len(narrow.bias)
-            grouped = self._folded(checkpoint, f"{at}.conv2", f"{at}.bn2", inner, None, 3)
-            if inner % (per_group := grouped.weight.shape[1]):
+            weight, bias = _folded(checkpoint, f"{at}.conv2", f"{at}.bn2", inner, None, 3)
+            if inner % (per_group := weight.shape[1]):
                 raise checkpoint.error(f"the tensor {at}.conv2.weight has groups of {per_group} in {inner} channels")
+            grouped = self._placed(weight, bias, stride if number == 0 else 1, inner // per_group)
             if number == 0:
-                shortcut = self._folded(checkpoint, f"{at}.downsample.0", f"{at}.downsample.1", None, width, 1)
-                width = len(shortcut.bias)
-            widen = self._folded(checkpoint, f"{at}.conv3", f"{at}.bn3", width, inner, 1)
-            blocks.append(Block(narrow, grouped, widen, shortcut, stride if number == 0 else 1))
+                folded = _folded(checkpoint, f"{at}.downsample.0", f"{at}.downsample.1", None, width, 1)
+                shortcut, width = self._placed(*folded, stride), len(folded[1])
+            widen = self._placed(*_folded(checkpoint, f"{at}.conv3", f"{at}.bn3", width, inner, 1))
+            blocks.append(Block(narrow, grouped, widen, shortcut))
         return blocks
 
     def backbone(self, pixels: Tensor) -> Tensor:
-        maps = self.stem.convolve(pixels.to(self.dtype), 2).permute(0, 3, 1, 2)
-        maps = F.max_pool2d(maps, 3, 2, 1).relu_().permute(0, 2, 3, 1)
+        maps = self.stem(pixels.to(self.dtype)).permute(0, 3, 1, 2)
+        maps = F.max_pool2d(maps, 3, 2, 1).permute(0, 2, 3, 1)
         for block in self.body:
             maps = block(maps)
         return maps
 
     def score_anchors(self, maps: Tensor) -> tuple[Tensor, Tensor]:
         """For each image, a logit and four deltas for each anchor, in the order row, column, anchor."""
-        hidden = self.rpn.convolve(maps).relu_().float()
+        hidden = self.rpn(maps).float()
         return self.objectness.linear(hidden).flatten(1), self.anchor_deltas.linear(hidden).reshape(len(maps), -1, 4)
 
     def project(self, image_map: Tensor) -> tuple[Tensor, Tensor]:
         """res5's first products commute with pooling, so they run once on the map and not on each box's crop."""
         first = self.res5[0]
         assert first.shortcut is not None
-        return F.linear(image_map, first.narrow.weight), F.linear(image_map, first.shortcut.weight)
+        return first.narrow.products(image_map[None])[0], first.shortcut.products(image_map[None])[0]
 
     def box_features(self, projected: tuple[Tensor, Tensor], boxes: Tensor) -> Tensor:
         first, features = self.res5[0], [boxes.new_empty(0, self.feature_width)]
         assert first.shortcut is not None
         for chunk in boxes.split(_BOXES_AT_ONCE["cpu" if self.device.type == "cpu" else "cuda"]) if len(boxes) else ():
             plan = CropPlan(chunk, *projected[0].shape[:2])
-            narrowed = plan.pool(projected[0]).add_(first.narrow.bias)
-            maps = first.finish(narrowed, plan.pool(projected[1], step=first.stride).add_(first.shortcut.bias))
+            narrowed = plan.pool(projected[0]).add_(first.narrow.bias).relu_()
+            maps = first.finish(narrowed, plan.pool(projected[1], step=first.shortcut.stride).add_(first.shortcut.bias))
             for block in self.res5[1:]:
                 maps = block(maps)
             features.append(maps.mean((1, 2), dtype=torch.float32))

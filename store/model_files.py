@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from tqdm import tqdm
 
@@ -22,8 +22,12 @@ _HUB_NAME = re.compile(r"[\w][\w.-]*(/[\w.-]+)?")
 class _LateBar(tqdm):
     """Shows a real download, and nothing for files that are already here."""
 
+    opened: ClassVar[list[tqdm]] = []
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"delay": _QUIET_SECONDS, "leave": False})
+        is_wanted = options.get("unit") == "B" and "Download" in options.get("desc", "")
+        super().__init__(*arguments, **options | {"delay": _QUIET_SECONDS, "leave": False, "disable": not is_wanted})
+        self.opened.append(self)
 
     def refresh(self, *arguments: Any, **options: Any) -> None:
         if not self.disable and time.time() - self.start_t > _QUIET_SECONDS:
@@ -84,6 +88,9 @@ class ModelSource:
             return Path(snapshot_download(self.name, tqdm_class=_LateBar, **wanted))
         except Exception as error:  # the hub client and its HTTP library share no base class
             raise self.error(f"it is not on disk, and cannot be downloaded ({first_line(error)})") from None
+        finally:
+            while _LateBar.opened:  # the hub leaves them open, to be redrawn under every later message
+                _LateBar.opened.pop().close()
 
     @contextmanager
     def quiet(self) -> Iterator[None]:

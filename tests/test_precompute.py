@@ -4,12 +4,13 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import transformers
 from PIL import Image
 from samples import write_photo, write_questions
 
 from lookonce.precompute import job, precompute, running
 from lookonce.precompute.captioners import first_sentence
-from lookonce.precompute.detectors import Detector
+from lookonce.precompute.detectors import Detector, fold_frozen_norms
 from lookonce.store import LookonceError, Store, status
 from lookonce.store.pictures import decode
 from lookonce.train import show
@@ -133,3 +134,15 @@ def test_running_out_of_memory_shrinks_the_batch(fill, monkeypatch):
 
     monkeypatch.setattr(Detector, "run", run_small)
     assert [fill(), fill()] == [(3, 0, []), (0, 3, [])]
+
+
+def test_folding_the_detectors_norms_changes_nothing(detector):
+    model = transformers.AutoModelForObjectDetection.from_pretrained(detector)
+    torch.manual_seed(0)
+    for values in model.model.backbone.buffers():
+        values.uniform_(0.5, 1.5)
+    pixels = torch.randn(1, 3, 32, 32)
+    expected = model(pixels).logits
+    fold_frozen_norms(model)
+    assert not list(model.model.backbone.buffers())
+    torch.testing.assert_close(model(pixels).logits, expected, atol=1e-3, rtol=1e-3)

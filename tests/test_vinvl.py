@@ -14,7 +14,7 @@ from samples import write_json, write_photo, write_questions
 from skimage import data
 from torchvision.ops import roi_align
 
-from lookonce.precompute import image_work, look_at, precompute
+from lookonce.precompute import convolution, image_work, look_at, precompute
 from lookonce.precompute.oscar import Oscar, to_text
 from lookonce.precompute.recipes import DEFAULT_MODELS, DEFAULT_SETTINGS
 from lookonce.precompute.roi_pooling import CropPlan
@@ -205,3 +205,19 @@ def test_the_real_weights_find_a_cup_in_the_coffee_photo(tmp_path):
     Image.fromarray(data.coffee()).save(tmp_path / "coffee.png")
     precompute(tmp_path / "store", tmp_path, captioner="none", vectors="none")
     assert any("cup" in each["class"] for each in show(tmp_path / "store", "coffee")["objects"])
+
+
+@pytest.mark.parametrize(("side", "stride", "groups"), [(1, 1, 1), (1, 2, 1), (3, 2, 4), (7, 2, 1)])
+def test_a_fused_convolution_equals_the_plain_one(monkeypatch, side, stride, groups):
+    torch.manual_seed(0)
+    weights, maps = (torch.randn(8, 8 // groups, side, side), torch.randn(8)), torch.randn(2, 9, 7, 8)
+
+    def results():
+        layer = convolution.Convolution(*weights, stride, groups)
+        first = layer(maps), layer.products(maps)
+        layer.steady_batch = len(maps)
+        return *first, layer(maps, onto=-2 * layer(maps.flip(0), relu=False))
+
+    fused = results()
+    monkeypatch.setattr(convolution, "can_fuse", lambda *_: False)
+    torch.testing.assert_close(fused, results(), atol=1e-4, rtol=1e-4)
