@@ -118,11 +118,9 @@ class ModelSource:
         except Exception as error:
             raise self.error(f"it cannot be loaded as {expected} ({first_line(error)})") from None
 
-    def load_weights(self, auto_class: Any, folder: Path, new_head: bool = False, **options: Any) -> Any:
-        """transformers fills missing tensors with random numbers. We refuse them, outside a head that is to learn."""
+    def load_weights(self, auto_class: Any, folder: Path, **options: Any) -> Any:
+        """transformers fills missing tensors with random numbers. We refuse them."""
         model, report = auto_class.from_pretrained(folder, output_loading_info=True, trust_remote_code=False, **options)
-        body = f"{model.base_model_prefix}."
-        missing = [key for key in report["missing_keys"] if not new_head or (body in key and ".pooler." not in key)]
-        if missing:
-            raise self.error(f"its weights lack {listing(sorted(missing), 3)}")
+        if report["missing_keys"]:
+            raise self.error(f"its weights lack {listing(sorted(report['missing_keys']), 3)}")
         return model

@@ -1,7 +1,6 @@
 """The classifier, several candidates, and multiple choice."""
 
 import json
-import math
 
 import pytest
 import tiny_models
@@ -58,17 +57,17 @@ def test_choices_are_ranked_and_written_in_aokvqas_format(run, colours, tmp_path
 def test_a_classifier_loads_in_plain_transformers(bert, colours, tmp_path, monkeypatch):
     monkeypatch.setattr(classes, "MOST_CLASSES", 6)
     train(*colours, tmp_path, model=bert, steps=20, lr=5e-3, answers="sample", precision="fp32")
-    plain = transformers.pipeline("text-classification", tmp_path / "model", device="cpu")
-    assert len(plain.model.config.id2label) == 6 and set(COLOURS) <= set(plain.model.config.label2id)
-    labels = plain([row["prompt"] for row in prompts(colours[0], colours[1], model=bert)])
+    plain = transformers.AutoModelForMaskedLM.from_pretrained(tmp_path / "model")
+    names, tokenizer = plain.config.answer_classes, transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
+    assert len(names) == 6 and set(COLOURS) <= set(names)
+    texts = [f"[MASK] {row['prompt']}" for row in prompts(colours[0], colours[1], model=bert)]
+    best = plain(**tokenizer(texts, padding=True, return_tensors="pt")).logits[:, 1, -6:].softmax(1).max(1)
     ours = predict(tmp_path, colours[1], candidates=2, precision="fp32")
-    for found, row in zip(labels, ours, strict=True):
-        assert found["label"] == row["answer"] and math.isclose(
-            found["score"], row["candidates"][0]["chance"], rel_tol=1e-3
-        )
+    assert [row["answer"] for row in ours] == [names[number] for number in best.indices]
+    assert [row["candidates"][0]["chance"] for row in ours] == pytest.approx(best.values.tolist(), rel=1e-3)
 
 
-@pytest.mark.parametrize(("options", "message"), [({"lora": 4}, "is an encoder"), ({"max_tokens": 600}, "at most 512")])
+@pytest.mark.parametrize(("options", "message"), [({"lora": 4}, "is an encoder"), ({"max_tokens": 600}, "at most 511")])
 def test_what_a_classifier_cannot_do_is_refused(bert, colours, tmp_path, options, message):
     with pytest.raises(LookonceError, match=message):
         train(*colours, tmp_path, model=bert, **options)

@@ -8,8 +8,8 @@ import torch
 from transformers import (
     MODEL_FOR_MASKED_LM_MAPPING,
     AutoConfig,
+    AutoModelForMaskedLM,
     AutoModelForSeq2SeqLM,
-    AutoModelForSequenceClassification,
 )
 
 from lookonce.store.disk import atomically
@@ -17,7 +17,7 @@ from lookonce.store.errors import LookonceError
 from lookonce.store.hardware import Hardware
 from lookonce.store.model_files import ModelSource
 from lookonce.train.classes import Classes
-from lookonce.train.classifier import Classifier, start_from_words
+from lookonce.train.classifier import Classifier, add_classes
 from lookonce.train.dataset import Spelling
 from lookonce.train.fast_t5 import FastT5
 from lookonce.train.reader import Reader
@@ -28,7 +28,7 @@ from lookonce.train.tokenizing import Tokenizer, reader_source
 _EXPECTED = "a text-to-text model or a text encoder"
 _DROPOUT_NAMES = (
     *("dropout_rate", "dropout", "attention_dropout", "activation_dropout"),
-    *("hidden_dropout_prob", "attention_probs_dropout_prob", "classifier_dropout", "seq_classif_dropout"),
+    *("hidden_dropout_prob", "attention_probs_dropout_prob"),
 )
 
 
@@ -49,7 +49,9 @@ def settle_for_model(
     if settings.lora and is_classifier(config):
         raise LookonceError(f"--lora is for text-to-text models, and {settings.model} is an encoder. Leave it out.")
     positions = getattr(config, "max_position_embeddings", None)
-    if positions and prompts.max_tokens > (most := min(positions, tokenizer.backend.model_max_length)):
+    if positions and prompts.max_tokens > (
+        most := min(positions, tokenizer.backend.model_max_length) - is_classifier(config)
+    ):
         raise LookonceError(f"{settings.model} reads at most {most} tokens. Pass --max-tokens {most}.")
     rate = default_lr(config.hidden_size, is_classifier(config))
     return replace(settings, lr=rate if settings.lr is None else settings.lr)
@@ -62,7 +64,7 @@ def _config(run: Run, folder: Path) -> Any:
 
 
 def _auto_class(config: Any) -> Any:
-    return AutoModelForSequenceClassification if is_classifier(config) else AutoModelForSeq2SeqLM
+    return AutoModelForMaskedLM if is_classifier(config) else AutoModelForSeq2SeqLM
 
 
 def count_weights(source: ModelSource, folder: Path) -> int:
@@ -72,18 +74,13 @@ def count_weights(source: ModelSource, folder: Path) -> int:
         return _auto_class(config).from_config(config, trust_remote_code=False).num_parameters()
 
 
-def _load(run: Run, folder: Path, hardware: Hardware, classes: Classes | None = None) -> Any:
+def _load(run: Run, folder: Path, hardware: Hardware) -> Any:
     # Weights that learn stay in fp32: bf16 would round most updates away.
     dtype = torch.bfloat16 if run.settings.lora and hardware.precision == "bf16" else torch.float32
     source = reader_source(str(folder) if folder == run.model_folder else run.settings.model)
-    config, is_new = _config(run, folder), classes is not None
-    if classes:
-        labels = dict(enumerate(classes.names))
-        config.update({"id2label": labels, "label2id": {name: number for number, name in labels.items()}})
+    config = _config(run, folder)
     with source.loading(_EXPECTED):
-        return source.load_weights(
-            _auto_class(config), folder, is_new, config=config, dtype=dtype, ignore_mismatched_sizes=is_new
-        )
+        return source.load_weights(_auto_class(config), folder, config=config, dtype=dtype)
 
 
 def _as_reader(model: Any, run: Run, hardware: Hardware) -> Reader:
@@ -93,11 +90,11 @@ def _as_reader(model: Any, run: Run, hardware: Hardware) -> Reader:
 
 
 def load_pretrained(run: Run, folder: Path, hardware: Hardware, tokenizer: Tokenizer, spelling: Spelling) -> Reader:
-    torch.manual_seed(run.settings.seed)  # for a new head, or new adapters
-    classes = spelling if isinstance(spelling, Classes) else None
-    model = _load(run, folder, hardware, classes)
-    if classes:
-        start_from_words(model, classes, tokenizer)
+    model = _load(run, folder, hardware)
+    torch.manual_seed(run.settings.seed)  # for new weights
+    if isinstance(spelling, Classes):
+        with reader_source(run.settings.model).quiet():
+            add_classes(model, spelling, tokenizer)
     if rank := run.settings.lora:
         from peft import LoraConfig, get_peft_model
 
