@@ -61,7 +61,7 @@ def as_markdown(report: Report) -> str:
 
     blocks = [f"# {text(report.title)}"]
     for table in _printed_tables(report):
-        lines = map(line, [table.columns, ["---"] * len(table.columns), *table.rows])
+        lines = [line(table.columns), line(["---"] * len(table.columns)), *map(line, table.rows)]
         blocks += [f"## {text(table.title)}", text(table.note), "\n".join(lines)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
