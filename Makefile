@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/lookonce demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 # mypy cannot follow the package-dir mapping, so it reads the folders through links under their installed name.
 lint: .venv/installed

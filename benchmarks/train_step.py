@@ -2,12 +2,16 @@
 
     python benchmarks/train_step.py --model t5-base --tokens 155
 
+Each way takes turns with the baseline, step by step, so that a machine's slow spells fall on both.
 It needs only torch and transformers. Weights are seeded and nothing is downloaded, unless --pretrained is given.
 """
 
 import argparse
 import json
-from contextlib import nullcontext
+import subprocess
+import sys
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from statistics import median
 
 import common
@@ -89,19 +93,32 @@ def transformers_step(model, precision, compiled, as_thesis):
     return step
 
 
-def measure(options, hardware):
+def serve(options, hardware):
+    """Takes one step for each line of input, and reports on it."""
     model, compiled = make_model(options).to(hardware.device).train(), options.only.endswith("compiled")
     if options.only.startswith("lookonce"):
         step = lookonce_step(model, hardware.precision, compiled)
     else:
         step = transformers_step(model, hardware.precision, compiled, options.only == "thesis")
-    batches = [make_batch(options.tokens, seed) for seed in range(1 + options.steps)]
-    # Counting slows a step, so the untimed first one is counted.
-    with FlopCounterMode(display=False) if not compiled else nullcontext() as counter:
-        first = common.seconds(lambda: step(batches[0], 0), hardware.device)
-    times = [common.seconds(lambda n=n: step(batches[n], n), hardware.device) for n in range(1, len(batches))]
-    flops = counter.get_total_flops() if counter else None
-    return {"seconds": median(times), "first": first, "flops": flops, "peak": common.peak_bytes(hardware.device)}
+    for number in map(int, sys.stdin):
+        # Counting slows a step, so only the untimed first one is counted. A compiled step cannot be.
+        with FlopCounterMode(display=False) if number == 0 and not compiled else nullcontext() as counter:
+            seconds = common.seconds(partial(step, make_batch(options.tokens, number), number), hardware.device)
+        flops = counter.get_total_flops() if counter else None
+        print(json.dumps({"seconds": seconds, "flops": flops, "peak": common.peak_bytes(hardware.device)}), flush=True)
+
+
+@contextmanager
+def stepper(way):
+    """Each way has its own process, so that peaks stay separate."""
+    command = [sys.executable, *sys.argv, "--only", way]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def step(number):
+            print(number, file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        yield step
 
 
 def main():
@@ -119,29 +136,33 @@ def main():
     logging.disable_progress_bar()
     hardware = choose_hardware(torch, options.device, options.precision)
     if options.only:
-        print(json.dumps(measure(options, hardware)))
+        serve(options, hardware)
         return
 
     peak = common.matrix_peak(hardware.device, torch.bfloat16 if hardware.precision == "bf16" else torch.float32)
     weights = "pretrained" if options.pretrained else "seeded"
     print(f"{options.model}, {weights}, {options.tokens} tokens, {hardware}, matrix peak {peak / 1e9:,.0f} GFLOP/s")
     print(f"{'way':<18}{'step (s)':>9}{'speed':>8}{'GFLOP':>8}{'of peak':>9}{'memory (GB)':>13}{'first step (s)':>16}")
-    results = {}
-    for way in options.ways:
-        result = results[way] = in_own_process_with_flops(way, results)
+    flops = {}
+
+    def show(way, first, steps, speed):
+        flops[way] = first["flops"] or flops.get(way.removesuffix("-compiled"), float("nan"))
+        seconds = median(step["seconds"] for step in steps)
         print(
-            f"{way:<18}{result['seconds']:9.3f}{results[options.ways[0]]['seconds'] / result['seconds']:7.2f}x"
-            f"{result['flops'] / 1e9:8.0f}{result['flops'] / result['seconds'] / peak:9.0%}"
-            f"{result['peak'] / 1e9:13.1f}{result['first']:16.1f}",
+            f"{way:<18}{seconds:9.3f}{speed:7.2f}x{flops[way] / 1e9:8.0f}{flops[way] / seconds / peak:9.0%}"
+            f"{steps[-1]['peak'] / 1e9:13.1f}{first['seconds']:16.1f}",
             flush=True,
         )
 
-
-def in_own_process_with_flops(way, earlier):
-    """A compiled step cannot be counted, and does the products of its eager twin."""
-    result = common.in_own_process("--only", way)
-    twin = earlier.get(way.removesuffix("-compiled"), {"flops": float("nan")})
-    return result | {"flops": result["flops"] or twin["flops"]}
+    with stepper(options.ways[0]) as baseline:
+        baseline_first = baseline(0)
+        for way in options.ways[1:]:
+            with stepper(way) as step:
+                first, turns = step(0), [(baseline(number), step(number)) for number in range(1, 1 + options.steps)]
+            if not flops:
+                show(options.ways[0], baseline_first, [theirs for theirs, _ in turns], 1)
+            speed = median(theirs["seconds"] / ours["seconds"] for theirs, ours in turns)
+            show(way, first, [ours for _, ours in turns], speed)
 
 
 if __name__ == "__main__":

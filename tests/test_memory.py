@@ -66,3 +66,9 @@ def test_a_real_run_stays_within_its_budget(colours, tmp_path):
     while needed := re.search(r"needs (?:more than|about) ([0-9.]+) GB", output := messages(limit)):
         limit = round(float(needed[1]) + 0.1, 1)
     assert "To fit" in output and float(re.search(r"Peak memory was ([0-9.]+) GB", output)[1]) <= limit
+
+
+def test_the_peak_leaves_out_the_parents_size():
+    ballast = b"x" * 10**9
+    script = "from lookonce.train.budget import Budget; print(Budget.of('cpu', None).peak())"
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < len(ballast)

@@ -54,6 +54,9 @@ class Budget:
         """Since the process started."""
         if self.device.type == "cuda":
             return torch.cuda.max_memory_reserved(self.device)
+        # Linux's getrusage also counts the parent's size at the fork, which for a notebook can be far larger.
+        if (status := Path("/proc/self/status")).exists():
+            return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
