@@ -14,6 +14,7 @@ from lookonce.evaluate.thesis_figures import OKVQA_SIZES, has_thesis_features, p
 from lookonce.store.disk import StrPath, atomically, require_free
 from lookonce.store.errors import require_choice
 from lookonce.store.feature_sets import origin_text
+from lookonce.train.runs import Run
 
 
 def report(sweep: StrPath, out: StrPath, *, thesis_features: bool = False, overwrite: bool = False) -> dict[str, Any]:
@@ -58,11 +59,13 @@ def _facts(sweep: Description, every: Sequence[Results]) -> list[tuple[str, str]
         and all(each.entry.options[name] == value for each in every)
     }
     sets = {found["name"]: (kind, found) for each in every for kind, found in each.entry.features.items()}
+    rates = {run.settings.lr for each in every if (run := Run.find(each.runs[0]))}
     facts = [
         ("Training questions", f"{len(trained):,} from {sweep.questions}"),
         ("Scored questions", f"{len(first.questions):,} from {sweep.test_questions or 'the held-out part of those'}"),
         *((kind.capitalize(), f"{name}: {origin_text(found['provenance'])}") for name, (kind, found) in sets.items()),
         ("Shared options", label_text(shared)),
+        ("Learning rate", " and ".join(f"{rate:g}" for rate in sorted(filter(None, rates)))),
         ("Seeds", ", ".join(map(str, sweep.seeds))),
         ("Precision", " and ".join(sorted({run["precision"] for run in runs}))),
         ("Scorer", runs[0]["scorer"]),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lookonce.store.shard_file import Node, distinct_texts
+from lookonce.store.shard_file import Node, distinct_texts, gathered_items
 from lookonce.store.views import ImageView
 
 
@@ -21,30 +21,32 @@ class ObjectFilter:
     def __bool__(self) -> bool:
         return any(value is not None for value in vars(self).values())
 
-    def images(self, view: ImageView) -> np.ndarray:
-        """Their ids, in order."""
+    def images(self, view: ImageView, among: np.ndarray | None = None) -> np.ndarray:
+        """The ids of all that pass, or of those `among` a few, in order."""
         table, images = view.tables["objects"], view.images
-        matches = np.zeros(len(table.ids), bool)
+        places = np.arange(len(table.ids)) if among is None else np.flatnonzero(np.isin(table.ids, among))
+        passed = [places[:0]]
         for number, shard in enumerate(table.shards):
-            objects, here = shard.columns["objects"], table.shard_of == number
-            has_one = np.zeros(len(objects["offsets"]) - 1, bool)
-            has_one[_owners(objects["offsets"], self._objects(objects["items"]))] = True
-            matches[here] = has_one[table.row_of[here]]
-        is_known = np.isin(table.ids, images.ids, assume_unique=True)
+            objects, here = shard.columns["objects"], places[table.shard_of[places] == number]
+            offsets, rows = objects["offsets"], table.row_of[here]
+            tested = None if among is None else gathered_items(offsets, np.sort(rows))[1]
+            has_one = np.zeros(len(offsets) - 1, bool)
+            has_one[_owners(offsets, self._objects(objects["items"], tested))] = True
+            passed.append(here[has_one[rows]])
+        places = np.sort(np.concatenate(passed))
+        places = places[np.isin(table.ids[places], images.ids, assume_unique=True)]
         if not view.sets["objects"].is_imported:
-            is_known[is_known] = table.digests[is_known] == images.digests[images.ids.searchsorted(table.ids[is_known])]
-        return table.ids[matches & is_known]
+            places = places[table.digests[places] == images.digests[images.ids.searchsorted(table.ids[places])]]
+        return table.ids[places]
 
-    def _objects(self, items: dict[str, Any]) -> np.ndarray:
-        """The positions of the objects that pass. Each test reads only those that passed the ones before."""
-        found = None
+    def _objects(self, items: dict[str, Any], found: np.ndarray | None) -> np.ndarray:
+        """The positions of the objects that pass, of `found` or of all. Each test reads only what passed the last."""
         if self.name is not None:
-            found = _positions_of(items["class"], self.name)
+            found = _positions_of(items["class"], self.name, found)
         if self.attribute is not None:
-            described = _owners(
-                items["attributes"]["offsets"], _positions_of(items["attributes"]["items"], self.attribute)
-            )
-            found = described if found is None else found[np.isin(found, described)]
+            offsets = items["attributes"]["offsets"]
+            tested = None if found is None else gathered_items(offsets, found)[1]
+            found = np.unique(_owners(offsets, _positions_of(items["attributes"]["items"], self.attribute, tested)))
         if self.min_confidence is not None:
             passes = (items["conf"] if found is None else items["conf"][found]) >= self.min_confidence
             found = np.flatnonzero(passes) if found is None else found[passes]
@@ -56,11 +58,13 @@ class ObjectFilter:
         return found
 
 
-def _positions_of(column: Node, text: str) -> np.ndarray:
+def _positions_of(column: Node, text: str, among: np.ndarray | None) -> np.ndarray:
     from pyarrow import compute  # slow to import
 
     is_same = compute.equal(compute.utf8_lower(distinct_texts(column)), compute.utf8_lower(text.strip()))
     codes = np.flatnonzero(is_same.to_numpy(zero_copy_only=False))
+    if among is not None:
+        return among[np.isin(column["codes"][among], codes)]
     return np.sort(np.concatenate([codes[:0], *(np.flatnonzero(column["codes"] == int(code)) for code in codes)]))
 
 

@@ -24,6 +24,7 @@ from lookonce.store.words import Embed
 _MOST_LISTED = 1000
 # Queries are short and images' texts long, so the nearest rows lie in any partition: all of COCO's are read.
 _PARTITIONS_READ = 64
+_SAMPLED = 50
 Found = list[tuple[int, float]]
 Searcher = Callable[[np.ndarray, int, np.ndarray | None], Found]  # from a query, a limit and the ids allowed
 _searchers: WeakKeyDictionary[ImageView, Searcher] = WeakKeyDictionary()
@@ -63,9 +64,23 @@ def search(
         raise LookonceError(f"{vectors.name} has a vector for no word of {text!r}. Try other words.")
     if view not in _searchers:
         _searchers[view] = _open_searcher(opened, view, vectors)
-    found = _searchers[view](query, limit, wanted.images(view) if wanted else None)
+    nearest = partial(_searchers[view], query)
+    found = _filtered(nearest, limit, wanted, view) if wanted else nearest(limit, None)
     described = ({"score": score} | view.image(image_id) for image_id, score in found)
     return [{key: row[key] for key in ("image_id", "score", "name", "caption")} for row in described]
+
+
+def _filtered(
+    nearest: Callable[[int, np.ndarray | None], Found], limit: int, wanted: ObjectFilter, view: ImageView
+) -> Found:
+    """Where most images pass, testing the nearest few spares reading every object."""
+    sample = view.images.ids[:: max(len(view) // _SAMPLED, 1)]
+    if len(view) > _MOST_LISTED and 2 * len(wanted.images(view, sample)) > len(sample):
+        found = nearest(3 * limit, None)
+        passed = set(wanted.images(view, np.array([image_id for image_id, _ in found], np.int64)).tolist())
+        if len(passed) >= limit:
+            return [row for row in found if row[0] in passed][:limit]
+    return nearest(limit, wanted.images(view))
 
 
 def _open_searcher(store: Store, view: ImageView, vectors: FeatureSet) -> Searcher:

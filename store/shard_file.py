@@ -90,21 +90,29 @@ def distinct_texts(node: Node) -> pa.Array:
     return texts
 
 
+def gathered_items(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For some rows of a list column: their own offsets, and the positions of their items."""
+    starts, lengths = offsets[rows], offsets[rows + 1] - offsets[rows]
+    gathered = np.concatenate([[0], lengths.cumsum()])
+    return gathered, np.arange(gathered[-1]) + np.repeat(starts - gathered[:-1], lengths)
+
+
 def _gather(node: Node, dtype: Any, rows: np.ndarray | None) -> pa.Array:
     if isinstance(dtype, pl.Struct):
         children = [_gather(node[field.name], field.dtype, rows) for field in dtype.fields]
         return pa.StructArray.from_arrays(children, [field.name for field in dtype.fields])
     if isinstance(dtype, pl.List):
-        offsets, items = node["offsets"].copy() if rows is None else node["offsets"], None
-        if rows is not None:
-            starts, lengths = offsets[rows], offsets[rows + 1] - offsets[rows]
-            offsets = np.concatenate([[0], lengths.cumsum()])
-            items = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
-        return pa.LargeListArray.from_arrays(offsets, _gather(node["items"], dtype.inner, items))
+        offsets, items = (node["offsets"].copy(), None) if rows is None else gathered_items(node["offsets"], rows)
+        return pa.LargeListArray.from_arrays(_arrow(offsets), _gather(node["items"], dtype.inner, items))
     if dtype == pl.String:
-        return distinct_texts(node).take(node["codes"] if rows is None else node["codes"].take(rows))
+        return distinct_texts(node).take(_arrow(node["codes"] if rows is None else node["codes"].take(rows)))
     values = node.copy() if rows is None else node.take(rows, axis=0)
-    return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1]) if values.ndim == 2 else pa.array(values)
+    return pa.FixedSizeListArray.from_arrays(_arrow(values), values.shape[1]) if values.ndim == 2 else _arrow(values)
+
+
+def _arrow(values: np.ndarray) -> pa.Array:
+    """`pa.array` would first import pandas, which takes longer than a query."""
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), values.size, [None, pa.py_buffer(values.ravel())])
 
 
 def python_values(node: Node, start: int, stop: int) -> list[Any]:

@@ -37,7 +37,7 @@ def modules_after(*arguments):
 def test_reading_a_store_imports_neither_torch_nor_lancedb(colours):
     for arguments in [("status", colours[0]), ("show", colours[0], 1)]:
         modules = modules_after(*arguments)
-        assert "h5py" in modules and not modules & {"torch", "transformers", "lancedb", "fasttext"}
+        assert "h5py" in modules and not modules & {"torch", "transformers", "lancedb", "fasttext", "pandas"}
 
 
 def test_help_imports_no_library():
