@@ -1,5 +1,6 @@
 """The commands, in the order of the job, and how their errors are shown."""
 
+import io
 import os
 import sys
 
@@ -35,6 +36,8 @@ app.command()(experiment_commands.report)
 
 def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("LANCEDB_LOG", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the characters of users' text
     try:
         app(arguments, prog_name="lookonce")
     except OSError as error:

@@ -118,7 +118,7 @@ class ModelSource:
         except Exception as error:
             raise self.error(f"it cannot be loaded as {expected} ({first_line(error)})") from None
 
-    def load_weights(self, auto_class: Any, folder: Path, **options: Any) -> Any:
+    def load_weights(self, auto_class: Any, folder: Path | None, **options: Any) -> Any:
         """transformers fills missing tensors with random numbers. We refuse them."""
         model, report = auto_class.from_pretrained(folder, output_loading_info=True, trust_remote_code=False, **options)
         if report["missing_keys"]:

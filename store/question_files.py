@@ -21,9 +21,9 @@ Text = Annotated[str, msgspec.Meta(max_length=100_000)]
 
 
 class _Question(msgspec.Struct):
-    question_id: Id
     image_id: Id
     question: Annotated[str, msgspec.Meta(pattern=r"\S", max_length=100_000)]
+    question_id: Id  # after those that it can be made from, so that an error names the one that is missing
     choices: tuple[Text, ...] = ()
 
 
@@ -55,7 +55,9 @@ class Annotation:
 
 
 def id_text(value: int | str) -> str:
-    return str(value).strip()
+    """pandas saves whole numbers as 12.0 once their column has had a gap."""
+    text = str(value).strip()
+    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
 
 
 def public_id(question_id: str) -> int | str:

@@ -3,19 +3,24 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
 from test_fast_t5 import random_examples
 from tiny_models import make_t5
+from transformers import AutoModelForSeq2SeqLM
 
 from lookonce.store import LookonceError
-from lookonce.train import train
+from lookonce.store.hardware import Hardware
+from lookonce.train import models, train
 from lookonce.train.fast_t5 import FastT5
 from lookonce.train.memory_plan import Plan
 from lookonce.train.memory_probe import held_bytes
 from lookonce.train.reader import Reader
+from lookonce.train.settings import TrainSettings
 from lookonce.train.stepping import take_step
+from lookonce.train.tokenizing import reader_source
 
 
 @pytest.mark.parametrize("kind", [FastT5, Reader])
@@ -72,3 +77,13 @@ def test_the_peak_leaves_out_the_parents_size():
     ballast = b"x" * 10**9
     script = "from lookonce.train.budget import Budget; print(Budget.of('cpu', None).peak())"
     assert int(subprocess.check_output([sys.executable, "-c", script])) < len(ballast)
+
+
+@pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
+def test_frozen_weights_read_one_at_a_time_are_transformers_own(name):
+    folder, _ = reader_source(name).fetch()
+    run = SimpleNamespace(settings=TrainSettings(name, lora=4), model_folder=None)
+    ours = models._load(run, folder, Hardware("cpu", "bf16"))
+    plain = AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=torch.bfloat16)
+    torch.testing.assert_close(ours.state_dict(), plain.state_dict(), rtol=0, atol=0)
+    assert ours.config.scale_decoder_outputs == plain.config.scale_decoder_outputs

@@ -127,3 +127,11 @@ def test_too_long_a_record_is_refused(tmp_path, monkeypatch, separator):
     (tmp_path / "q.json").write_text(separator.join(["[", *["1,"] * 999, "1]"]))
     with pytest.raises(LookonceError, match="over 1,000 characters"):
         read_questions(tmp_path / "q.json")
+
+
+def test_an_empty_cell_is_named_and_an_id_with_a_point_is_the_id(tmp_path):
+    (path := tmp_path / "q.csv").write_text("image,question\n9.0,Why?\n")
+    assert read_questions(path)["image"].to_list() == ["9"]
+    path.write_text("image,question\n9,\n")
+    with pytest.raises(LookonceError, match=r"line 2.*`question`"):
+        read_questions(path)

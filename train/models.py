@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import safe_open
 from transformers import (
     MODEL_FOR_MASKED_LM_MAPPING,
+    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
     AutoConfig,
     AutoModelForMaskedLM,
     AutoModelForSeq2SeqLM,
@@ -80,7 +82,19 @@ def _load(run: Run, folder: Path, hardware: Hardware) -> Any:
     source = reader_source(str(folder) if folder == run.model_folder else run.settings.model)
     config = _config(run, folder)
     with source.loading(_EXPECTED):
-        return source.load_weights(_auto_class(config), folder, config=config, dtype=dtype)
+        if dtype == torch.float32 or not (files := sorted(folder.glob("model*.safetensors"))):
+            return source.load_weights(_auto_class(config), folder, config=config, dtype=dtype)
+        kind = MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING[type(config)]
+        return source.load_weights(kind, None, config=config, dtype=dtype, state_dict=_read_as(dtype, files))
+
+
+def _read_as(dtype: torch.dtype, files: list[Path]) -> dict[str, torch.Tensor]:
+    """A tensor at a time. transformers would hold the whole mapped file beside the copy: three times the memory."""
+    weights = {}
+    for path in files:
+        with safe_open(path, "pt", backend="pread") as file:
+            weights |= {name: file.get_tensor(name).to(dtype) for name in file.keys()}  # noqa: SIM118 (no dict)
+    return weights
 
 
 def _as_reader(model: Any, run: Run, hardware: Hardware) -> Reader:
