@@ -42,7 +42,7 @@ DEFAULT_SETTINGS: dict[Family, dict[str, Any]] = {
     "question-captioner": {
         "question_captions": True,
         "caption_prompt": "Write a short caption for this photo, in one sentence that helps to answer this question:",
-        "opening": "A",
+        "opening": "The photo shows",  # after "A" it would answer as if from a list of choices
         "max_tokens": 40,
     },
     "oscar": {"beams": 5, "tag_slots": 30, "max_regions": 50},
