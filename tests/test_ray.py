@@ -14,6 +14,7 @@ from polars.testing import assert_frame_equal
 from samples import write_photo
 from test_vinvl import BERT, WIDTH
 
+from lookonce.evaluate import sweep
 from lookonce.precompute import precompute
 from lookonce.store import LookonceError, Store, verify
 from lookonce.store.ray_cluster import loopback_only
@@ -50,7 +51,7 @@ def busy_workers():
     return [process for process in psutil.Process().children(recursive=True) if is_busy(process)]
 
 
-def test_a_worker_killed_midway_on_two_nodes(job, tmp_path):
+def test_a_worker_killed_midway_on_two_nodes(job, colours, t5, tmp_path):
     store = tmp_path / "store"
     with loopback_only():
         import ray
@@ -72,6 +73,10 @@ def test_a_worker_killed_midway_on_two_nodes(job, tmp_path):
                 assert len(Store.open(store).images) < PHOTOS
                 result = running.result(400)
             assert (result["computed"], [failure["image"] for failure in result["failed"]]) == (PHOTOS, ["bad.png"])
+
+            (grid := tmp_path / "grid.toml").write_text("seeds = [0]\n[options]\nsteps = 3\n[grid]\nlr = [1e-3, 1e30]")
+            swept = sweep(colours[0], grid, *colours[1:], tmp_path / "sweep", model=t5, ray=cluster.address)
+            assert swept["trained"] == 1 and "stopped being finite" in swept["failed"][0]["reason"]
 
             broken = shutil.copytree(job["detector"], tmp_path / "broken")
             (broken / "labels.json").unlink()

@@ -90,7 +90,7 @@ def _load(run: Run, folder: Path, hardware: Hardware) -> Any:
 
 def _read_as(dtype: torch.dtype, files: list[Path]) -> dict[str, torch.Tensor]:
     """A tensor at a time. transformers would hold the whole mapped file beside the copy: three times the memory."""
-    weights = {}
+    weights: dict[str, torch.Tensor] = {}
     for path in files:
         with safe_open(path, "pt", backend="pread") as file:
             weights |= {name: file.get_tensor(name).to(dtype) for name in file.keys()}  # noqa: SIM118 (no dict)
