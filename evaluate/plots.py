@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate
 
 import numpy as np
 
@@ -19,10 +19,9 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _WIDTH = 9
-Arguments = ParamSpec("Arguments")
 
 
-def _plot(draw: Callable[Concatenate[Any, Arguments], None]) -> Callable[Arguments, bytes]:
+def _plot[**Arguments](draw: Callable[Concatenate[Any, Arguments], None]) -> Callable[Arguments, bytes]:
     @wraps(draw)
     def render(*arguments: Arguments.args, **options: Arguments.kwargs) -> bytes:
         from matplotlib import figure, rc_context  # slow to import

@@ -3,14 +3,12 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import TypeVar
 
 _LONGEST_ENDING = 5
 _FEWEST_WORDS_FOR_A_RULE = 3
-Value = TypeVar("Value")
 
 
-def _commonest(pairs: Iterable[tuple[str, Value]], least: int = 1) -> dict[str, Value]:
+def _commonest[Value](pairs: Iterable[tuple[str, Value]], least: int = 1) -> dict[str, Value]:
     votes: dict[str, Counter[Value]] = defaultdict(Counter)
     for key, value in pairs:
         votes[key][value] += 1

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,7 +15,6 @@ from lookonce.store.shard_file import Shard, encode_shard
 
 _CHECKSUM_DIGITS = 16
 _MOST_SMALL_SHARDS = 8
-Result = TypeVar("Result")
 
 
 def is_intact(shard: Path) -> bool:
@@ -87,7 +85,7 @@ class ShardTable:
         slices = self.locations.iter_slices(self.layout.shard_rows)
         return (self._read_at(locations, self.layout.schema.names()) for locations in slices)
 
-    def steadily(self, read: Callable[[], Result]) -> Result:
+    def steadily[Result](self, read: Callable[[], Result]) -> Result:
         """If a compaction has replaced a shard since it was listed, it reads the shards that are there now."""
         while True:
             try:

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -23,7 +22,6 @@ _TOKENS_AT_ONCE = {"cpu": 8192, "cuda": 32768}
 _MOST_ROWS = 512
 # Scoring choices holds every token's logits at once.
 _CHOICE_COST = 4
-Result = TypeVar("Result")
 
 
 def length_batches(lengths: Sequence[int], tokens: int) -> list[list[int]]:
@@ -86,7 +84,7 @@ class Decoder:
 
         return self._share("Choosing", sources, _CHOICE_COST, lambda batches: map(choose, batches))
 
-    def _share(
+    def _share[Result](
         self,
         label: str,
         sources: Sequence[np.ndarray],
