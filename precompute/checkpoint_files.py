@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from lookonce.precompute.old_checkpoints import MAGIC, read_old_checkpoint
 from lookonce.store.errors import LookonceError, first_line
 
 
@@ -13,10 +14,13 @@ class Checkpoint:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            saved = torch.load(path, map_location="cpu", weights_only=True)
+            with path.open("rb") as file:
+                is_old = file.peek(len(MAGIC)).startswith(MAGIC)
+                size = path.stat().st_size
+                saved = read_old_checkpoint(file, size) if is_old else torch.load(file, "cpu", weights_only=True)
         except pickle.UnpicklingError:
             raise self.error("it is not a file of tensors alone, and loading anything else could run code") from None
-        except (RuntimeError, EOFError, OSError, ValueError, IndexError, KeyError) as error:
+        except (RuntimeError, EOFError, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise self.error(f"it cannot be read ({first_line(error)})") from None
         saved = saved.get("model", saved) if isinstance(saved, dict) else None
         if not isinstance(saved, dict):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import OrderedDict
 
 import huggingface_hub
 import numpy as np
@@ -15,6 +16,7 @@ from skimage import data
 from torchvision.ops import roi_align
 
 from lookonce.precompute import convolution, image_work, look_at, precompute
+from lookonce.precompute.checkpoint_files import Checkpoint
 from lookonce.precompute.oscar import Oscar, to_text
 from lookonce.precompute.recipes import DEFAULT_MODELS, DEFAULT_SETTINGS
 from lookonce.precompute.roi_pooling import CropPlan
@@ -159,7 +161,22 @@ def test_models_that_do_not_go_together_fail_before_any_work(fill, oscar, detect
     assert status(tmp_path / "store").items() >= {"images": 0, "sets": []}.items()
 
 
-def test_bad_checkpoints_are_refused_by_name(vinvl, tmp_path):
+def test_the_old_checkpoint_format_reads_as_the_new(tmp_path):
+    base = torch.randn(4, 6)
+    weights = {"turned": base.T, "part": base[1:, ::2], "half": base.half(), "learned": torch.nn.Parameter(base[0])}
+    path = tmp_path / "old.pth"
+    torch.save({"model": OrderedDict(weights), "iteration": 9}, path, _use_new_zipfile_serialization=False)
+    checkpoint = Checkpoint(path)
+    assert all(checkpoint.take(name, *tensor.shape).equal(tensor.float()) for name, tensor in weights.items())
+    whole = path.read_bytes()
+    for length in range(16, len(whole), 7):
+        path.write_bytes(whole[:length])
+        with pytest.raises(LookonceError, match="Fetch the model's weights again"):
+            Checkpoint(path)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_bad_checkpoints_are_refused_by_name(vinvl, tmp_path, zipped):
     folder, name = shutil.copytree(vinvl, tmp_path / "copy"), "backbone.body.layer3.20.bn2.running_var"
     weights = torch.load(vinvl / "seeded.pth", weights_only=True)["model"]
 
@@ -172,7 +189,7 @@ def test_bad_checkpoints_are_refused_by_name(vinvl, tmp_path):
         (weights | {name: torch.ones(3)}, rf"{name} has shape \[3\], not \[32\]"),
         (weights | {"extra": RunsCode()}, "could run code"),
     ]:
-        torch.save(saved, folder / "seeded.pth")
+        torch.save(saved, folder / "seeded.pth", _use_new_zipfile_serialization=zipped)
         with pytest.raises(LookonceError, match=message):
             VinVL(folder, DEFAULT_SETTINGS["vinvl"], Hardware("cpu", "fp32"))
     torch.save(weights, folder / "seeded.pth", _use_new_zipfile_serialization=False)
