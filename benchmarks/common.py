@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import subprocess
 import sys
 import time
@@ -21,9 +20,7 @@ def use_checkout():
 
 
 def seconds(work, device="cpu"):
-    import torch
-
-    wait = torch.cuda.synchronize if device.startswith("cuda") else lambda: None
+    wait = sys.modules["torch"].cuda.synchronize if device.startswith("cuda") else lambda: None
     wait()
     started = time.perf_counter()
     work()
@@ -34,9 +31,9 @@ def seconds(work, device="cpu"):
 def peak_bytes(device="cpu"):
     import torch
 
-    if device.startswith("cuda"):
-        return torch.cuda.max_memory_reserved()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    from lookonce.train.budget import Budget
+
+    return Budget(torch.device(device), 0).peak()
 
 
 def matrix_peak(device, dtype):

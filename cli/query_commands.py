@@ -1,12 +1,19 @@
 """Commands that look into a store."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from lookonce.cli import options, printing
 from lookonce.cli.options import option
+
+
+def embed_words(*arguments: Any) -> Any:
+    """Most queries have no new word, and need not wait for this import."""
+    from lookonce.precompute import embed_words
+
+    return embed_words(*arguments)
 
 
 def status(store: options.Store, as_json: options.Json = False) -> None:
@@ -34,7 +41,6 @@ def show(
 
     Example: lookonce show store 297147 --rank area --top-k 5
     """
-    from lookonce.precompute import embed_words
     from lookonce.train import show
 
     top = options.top_k_value(top_k)
@@ -67,7 +73,6 @@ def search(
 
     Example: lookonce search store "breakfast outdoors" --class cup --min-confidence 0.8
     """
-    from lookonce.precompute import embed_words
     from lookonce.store import search
 
     result = search(

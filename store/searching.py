@@ -1,5 +1,6 @@
 """Finding images by meaning."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -24,9 +25,11 @@ from lookonce.store.words import Embed
 _MOST_LISTED = 1000
 # Queries are short and images' texts long, so the nearest rows lie in any partition: all of COCO's are read.
 _PARTITIONS_READ = 64
-_SAMPLED = 50
+_SAMPLED, _FEW_PASS = 200, 0.05
+_SHORT_LIST = 5  # times the limit
 Found = list[tuple[int, float]]
-Searcher = Callable[[np.ndarray, int, np.ndarray | None], Found]  # from a query, a limit and the ids allowed
+Sift = Callable[[np.ndarray | None], np.ndarray]  # those that pass a filter, of some images or of all
+Searcher = Callable[[np.ndarray, int, Sift | None], Found]  # from a query and a limit
 _searchers: WeakKeyDictionary[ImageView, Searcher] = WeakKeyDictionary()
 
 
@@ -64,23 +67,9 @@ def search(
         raise LookonceError(f"{vectors.name} has a vector for no word of {text!r}. Try other words.")
     if view not in _searchers:
         _searchers[view] = _open_searcher(opened, view, vectors)
-    nearest = partial(_searchers[view], query)
-    found = _filtered(nearest, limit, wanted, view) if wanted else nearest(limit, None)
+    found = _searchers[view](query, limit, partial(wanted.images, view) if wanted else None)
     described = ({"score": score} | view.image(image_id) for image_id, score in found)
     return [{key: row[key] for key in ("image_id", "score", "name", "caption")} for row in described]
-
-
-def _filtered(
-    nearest: Callable[[int, np.ndarray | None], Found], limit: int, wanted: ObjectFilter, view: ImageView
-) -> Found:
-    """Where most images pass, testing the nearest few spares reading every object."""
-    sample = view.images.ids[:: max(len(view) // _SAMPLED, 1)]
-    if len(view) > _MOST_LISTED and 2 * len(wanted.images(view, sample)) > len(sample):
-        found = nearest(3 * limit, None)
-        passed = set(wanted.images(view, np.array([image_id for image_id, _ in found], np.int64)).tolist())
-        if len(passed) >= limit:
-            return [row for row in found if row[0] in passed][:limit]
-    return nearest(limit, wanted.images(view))
 
 
 def _open_searcher(store: Store, view: ImageView, vectors: FeatureSet) -> Searcher:
@@ -94,7 +83,7 @@ def _open_searcher(store: Store, view: ImageView, vectors: FeatureSet) -> Search
             ) from None
         # A job that began meanwhile may already have changed the table.
         if index_is_current(store):
-            return partial(_through_index, table, len(view))
+            return partial(_through_index, table, view.images.ids)
 
     say("The LanceDB index holds other sets, or is behind the shards, so every image's vector is computed now.")
     words, chunks = store.word_vectors(vectors), store.images.read(["image_id"]).iter_slices(SHARD_ROWS)
@@ -103,30 +92,36 @@ def _open_searcher(store: Store, view: ImageView, vectors: FeatureSet) -> Search
     return partial(exactly, ids, matrix)
 
 
-def exactly(ids: np.ndarray, matrix: np.ndarray, query: np.ndarray, limit: int, allowed: np.ndarray | None) -> Found:
-    rows = np.flatnonzero(matrix.any(axis=1) & (True if allowed is None else np.isin(ids, allowed)))
+def exactly(ids: np.ndarray, matrix: np.ndarray, query: np.ndarray, limit: int, sift: Sift | None) -> Found:
+    rows = np.flatnonzero(matrix.any(axis=1) & (np.isin(ids, sift(None)) if sift else True))
     scores = (matrix @ query)[rows]
     best = np.argsort(-scores, kind="stable")[:limit]
     return list(zip(ids[rows[best]].tolist(), scores[best].tolist(), strict=True))
 
 
-def _through_index(table: Any, count: int, query: np.ndarray, limit: int, allowed: np.ndarray | None) -> Found:
+def _through_index(table: Any, ids: np.ndarray, query: np.ndarray, limit: int, sift: Sift | None) -> Found:
     def nearest(rows: int) -> Any:
         return table.search(query).distance_type("cosine").select(["image_id", "_distance"]).limit(rows)
 
-    def among(ids: np.ndarray) -> Found:
-        listed = ",".join(map(str, ids.tolist()))
-        rows = nearest(limit).where(f"image_id IN ({listed})", prefilter=True).bypass_vector_index().to_arrow()
+    def among(listed: np.ndarray) -> Found:
+        if not len(listed):
+            return []
+        wanted = f"image_id IN ({','.join(map(str, listed.tolist()))})"
+        rows = nearest(limit).where(wanted, prefilter=True).bypass_vector_index().to_arrow()
         return [(row["image_id"], 1 - row["_distance"]) for row in rows.to_pylist()]
 
-    candidates, wanted = allowed, 5 * limit
-    if allowed is None or len(allowed) > _MOST_LISTED:
-        # The index holds rounded vectors, so it only draws up a short list, and the true vectors order it.
-        fetched = wanted if allowed is None else 2 * wanted * count // len(allowed)
-        while True:
-            ids = nearest(min(fetched, max(count, 1))).nprobes(_PARTITIONS_READ).to_arrow()["image_id"].to_numpy()
-            candidates = (ids if allowed is None else ids[np.isin(ids, allowed)])[:wanted]
-            if len(candidates) >= wanted or len(ids) < fetched:
-                break
-            fetched *= 4
-    return among(candidates) if candidates is not None and len(candidates) else []
+    # Where a sample shows that many images pass, testing the nearest few spares reading every object.
+    sample = ids[:: max(len(ids) // _SAMPLED, 1)]
+    share, allowed = len(sift(sample)) / max(len(sample), 1) if sift else 1, None
+    if sift and share < _FEW_PASS:
+        if len(allowed := sift(None)) <= _MOST_LISTED:
+            return among(allowed)
+        share = len(allowed) / len(ids)
+    # The index holds rounded vectors, so it only draws up a short list, and the true vectors order it.
+    fetched = math.ceil(_SHORT_LIST * limit / share)
+    while True:
+        near = nearest(min(fetched, max(len(ids), 1))).nprobes(_PARTITIONS_READ).to_arrow()["image_id"].to_numpy()
+        passed = near[np.isin(near, sift(near) if allowed is None else allowed)] if sift else near
+        if len(passed) >= 2 * limit or len(near) < fetched:
+            return among(passed[: _SHORT_LIST * limit])
+        fetched *= 8

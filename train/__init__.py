@@ -1,7 +1,16 @@
 """Reranking, prompts, training and answering. torch is imported only when a model is loaded."""
 
-from lookonce.train.answering import ask, predict
-from lookonce.train.inspecting import prompts, show
-from lookonce.train.training import train
+from typing import TYPE_CHECKING
 
-__all__ = ["ask", "predict", "prompts", "show", "train"]
+from lookonce.store.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from lookonce.train.answering import ask as ask
+    from lookonce.train.answering import predict as predict
+    from lookonce.train.inspecting import prompts as prompts
+    from lookonce.train.inspecting import show as show
+    from lookonce.train.training import train as train
+else:
+    __all__, __getattr__, __dir__ = lazy_names(
+        __name__, ask="answering", predict="answering", prompts="inspecting", show="inspecting", train="training"
+    )
