@@ -1,9 +1,10 @@
-"""One run of a sweep: train, answer, score. As a program, it reads a job from standard input."""
+"""One run of a sweep: train, answer, score. As a program, it does a job for each line of standard input."""
 
-import shutil
+import json
 import sys
 import time
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -14,8 +15,8 @@ from lookonce.evaluate.sweep_folder import PREDICTIONS, RESULT, read_result
 from lookonce.store.disk import write_json
 from lookonce.store.errors import LookonceError, first_line
 from lookonce.store.prediction_files import write_predictions
-from lookonce.store.question_files import read_annotations
-from lookonce.train.answering import answer_prompts, as_predictions
+from lookonce.store.question_files import Annotation, read_annotations
+from lookonce.train.answering import answer_prompts, as_predictions, load_decoder
 from lookonce.train.runs import Run
 from lookonce.train.settings import TrainSettings
 from lookonce.train.training import Origin, train_on
@@ -44,23 +45,36 @@ class Job:
         rows = pl.read_parquet(self.prompts, glob=False).filter(split=split)
         return rows.drop("choices") if "choices" in rows and rows["choices"].has_nulls() else rows
 
-    def drop_unwanted_model(self) -> None:
-        if (result := read_result(Path(self.folder))) and not result["kept_model"]:
-            shutil.rmtree(Run.model_folder_in(Path(self.folder)), ignore_errors=True)
+    def drop_unwanted_checkpoint(self) -> None:
+        if self.is_finished:
+            Run.checkpoint_in(Path(self.folder)).unlink(missing_ok=True)
 
     def do(self, device: str | None) -> None:
         if not Path(self.prompts).exists():
             raise LookonceError(f"A worker cannot see {self.prompts}. Put --out in a folder that all nodes share.")
         folder = Path(self.folder)
-        run = train_on(lambda _: self.read_prompts("train"), self.origin, self.settings, folder, device, self.memory)
-        started = time.monotonic()
-        predictions = as_predictions(answer_prompts(run, self.read_prompts("test"), self.candidates, device, None))
+        run, decoder = train_on(
+            lambda _: self.read_prompts("train"),
+            self.origin,
+            self.settings,
+            folder,
+            device,
+            self.memory,
+            keep_model=self.keep_model,
+        )
+        started, decoder = time.monotonic(), decoder or load_decoder(run, device, None)
+        predictions = as_predictions(answer_prompts(decoder, self.read_prompts("test"), self.candidates))
         seconds = {"training_seconds": run.summary()["seconds"], "answering_seconds": time.monotonic() - started}
         write_predictions(folder / PREDICTIONS, predictions)
-        truths = read_annotations(self.test_annotations)
+        truths = _truths(self.test_annotations, Path(self.test_annotations).stat().st_ctime_ns)
         scores = score_answers(predictions, {key: truths[key] for key in predictions}, self.test_annotations)
         write_json(folder / RESULT, seconds | {"precision": run.precision, "kept_model": self.keep_model} | scores)
-        self.drop_unwanted_model()
+        self.drop_unwanted_checkpoint()
+
+
+@lru_cache(maxsize=1)
+def _truths(annotations: str, _changed_at: int) -> dict[str, Annotation]:
+    return read_annotations(annotations)
 
 
 def attempt(job: Job, device: str | None) -> str | None:
@@ -73,4 +87,6 @@ def attempt(job: Job, device: str | None) -> str | None:
 
 
 if __name__ == "__main__":
-    sys.exit(attempt(msgspec.json.decode(sys.stdin.buffer.read(), type=Job), sys.argv[1]))
+    replies, sys.stdout = sys.stdout, sys.stderr  # nothing that a library prints may pass for a reply
+    for line in sys.stdin.buffer:
+        print(json.dumps(attempt(msgspec.json.decode(line, type=Job), sys.argv[1])), file=replies, flush=True)

@@ -1,14 +1,17 @@
 """Where a sweep's jobs run: in this process, in a process for each device, or on Ray."""
 
+import json
 import os
 import subprocess
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
+from subprocess import DEVNULL, PIPE
+from typing import Any
 
 import msgspec
 
@@ -40,28 +43,50 @@ def workers_for(devices: Sequence[str], ray: str | None) -> Iterator[Workers]:
         yield Workers(1, lambda jobs: ((job, attempt(job, device)) for job in jobs))
 
 
+class _Process:
+    """It does job after job, since loading the libraries can take as long as a run. If it dies, another is started."""
+
+    def __init__(self, device: str, environment: dict[str, str]) -> None:
+        command = [sys.executable, "-P", "-m", "lookonce.evaluate.sweep_job", device]
+        self.start = partial(subprocess.Popen, command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment)
+        self.running: Any = self.start()
+
+    def attempt(self, job: Job) -> str | None:
+        if self.running.poll() is not None:
+            self.running.communicate()
+            self.running = self.start()
+        with suppress(BrokenPipeError):
+            self.running.stdin.write(msgspec.json.encode(job) + b"\n")
+            self.running.stdin.flush()
+        if reply := self.running.stdout.readline():
+            return json.loads(reply)
+        return f"Its process ended with status {self.running.wait()}, perhaps for lack of memory."
+
+
 def _in_processes(devices: Sequence[str], jobs: Sequence[Job]) -> Outcomes:
-    free: SimpleQueue[str] = SimpleQueue()
-    for device in devices:
-        free.put(device)
+    devices = devices[: len(jobs)]
     threads = max(import_torch().get_num_threads() // len(devices), 1)
     environment = os.environ | {"OMP_NUM_THREADS": str(threads), "LOCAL_WORLD_SIZE": str(len(devices))}
+    processes, free = [_Process(device, environment) for device in devices], SimpleQueue[_Process]()
+    for process in processes:
+        free.put(process)
 
     def run(job: Job) -> tuple[Job, str | None]:
-        command = [sys.executable, "-P", "-m", "lookonce.evaluate.sweep_job", device := free.get()]
         try:
-            done = subprocess.run(command, input=msgspec.json.encode(job), stderr=subprocess.PIPE, env=environment)
+            return job, (process := free.get()).attempt(job)
         finally:
-            free.put(device)
-        if done.returncode < 0:
-            return job, f"Its process was killed by signal {-done.returncode}, perhaps for lack of memory."
-        return job, done.stderr.decode(errors="replace").strip().splitlines()[-1] if done.returncode else None
+            free.put(process)
 
     pool = ThreadPoolExecutor(len(devices))
     try:
         yield from (future.result() for future in as_completed([pool.submit(run, job) for job in jobs]))
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)
+        for process in processes:
+            process.running.terminate()  # a run in progress saves a checkpoint first
+        pool.shutdown()
+        for process in processes:
+            process.running.communicate()
 
 
 def _on_ray(cluster: Cluster, device: str | None, jobs: Sequence[Job]) -> Outcomes:

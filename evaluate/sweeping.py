@@ -66,8 +66,7 @@ def sweep(
         entries, jobs, failed = _plan(planner, chosen)
         Description(chosen.title, chosen.seeds, *names, entries).write(out)
         for job in jobs:
-            if not keep_models:
-                job.drop_unwanted_model()  # one that a killed sweep left
+            job.drop_unwanted_checkpoint()  # one that a killed sweep left
         waiting = list({job.folder: job for job in jobs if not job.is_finished}.values())
         cached = sum(job.is_finished for job in jobs)
         lost = _run(waiting, cached, devices, ray) if waiting else []

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -23,6 +23,9 @@ from lookonce.train.prompting import build_prompts
 from lookonce.train.runs import Run
 from lookonce.train.settings import require_candidates
 from lookonce.train.tokenizing import Tokenizer, reader_source
+
+if TYPE_CHECKING:
+    from lookonce.train.decoding import Decoder
 
 # lookonce.precompute.look_at
 Look = Callable[[Path, str, Store, Sets, dict[Kind, str | None], str | None], dict[Kind, pl.Series]]
@@ -170,26 +173,26 @@ def _answer(
 ) -> pl.DataFrame:
     import_torch()
     prompts = build_prompts(questions, features, settle_options(run.prompts, features), _tokenizer(run))
-    return answer_prompts(run, prompts, candidates, device, precision)
+    return answer_prompts(load_decoder(run, device, precision, len(prompts) > 1), prompts, candidates)
 
 
-def answer_prompts(
-    run: Run,
-    prompts: pl.DataFrame,
-    candidates: int,
-    device: str | None,
-    precision: Precision | None,
-) -> pl.DataFrame:
-    """Adds `answer`, then `candidates` if there are several, and `choice` for questions with `choices`."""
+def load_decoder(run: Run, device: str | None, precision: Precision | None, show_progress: bool = True) -> "Decoder":
     from lookonce.train.classifier import Classifier
-    from lookonce.train.decoding import Decoder, select
+    from lookonce.train.decoding import Decoder
     from lookonce.train.models import load_trained
     from lookonce.train.processes import join_processes
 
     accelerator, hardware = join_processes(device, precision)
-    reader, sources = load_trained(run, hardware), token_arrays(prompts)
+    reader = load_trained(run, hardware)
     spelling = reader.classes if isinstance(reader, Classifier) else _tokenizer(run)
-    decoder = Decoder(reader, spelling, run.max_answer_tokens, accelerator, show_progress=len(sources) > 1)
+    return Decoder(reader, spelling, run.max_answer_tokens, accelerator, show_progress=show_progress)
+
+
+def answer_prompts(decoder: "Decoder", prompts: pl.DataFrame, candidates: int) -> pl.DataFrame:
+    """Adds `answer`, then `candidates` if there are several, and `choice` for questions with `choices`."""
+    from lookonce.train.decoding import select
+
+    sources = token_arrays(prompts)
     columns: dict[str, Any]
     if candidates == 1:
         columns = {"answer": decoder.answers(sources)}

@@ -1,6 +1,6 @@
 """Choosing a store's feature sets, and reading what a list of questions needs from them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -50,21 +50,26 @@ def choose_sets(store: Store, options: PromptOptions, use: Sequence[str]) -> Set
     return sets
 
 
-def _coverage(store: Store, sets: Sets, questions: pl.DataFrame) -> Iterator[tuple[str, KeyedBy, pl.Series]]:
-    """For each thing that the prompts read: its name, what it is keyed by, and which questions it covers."""
-    image_ids = questions["image_id"]
+def _read(store: Store, sets: Sets, questions: pl.DataFrame) -> tuple[Features, list[tuple[str, KeyedBy, pl.Series]]]:
+    """What there is. And for each thing that is read: its name, what it is keyed by, and the questions it covers."""
+    image_ids, captions, objects = questions["image_id"], None, None
+    coverage: list[tuple[str, KeyedBy, pl.Series]] = []
     if not sets or any(found.keyed_by == "image" for found in sets.values()):
-        yield str(store.path), "image", image_ids.is_in(store.images.read(["image_id"])["image_id"].implode())
+        known = store.images.read(["image_id"])["image_id"]
+        coverage.append((str(store.path), "image", image_ids.is_in(known.implode())))
     if found := sets.get("captions"):
-        yield f"The caption set {found.name}", found.keyed_by, store.captions(found, questions).is_not_null()
+        captions = store.captions(found, questions)
+        coverage.append((f"The caption set {found.name}", found.keyed_by, captions.is_not_null()))
     if found := sets.get("objects"):
-        known = store.per_image(found, image_ids, ["image_id"])["image_id"]
-        yield f"The object set {found.name}", "image", image_ids.is_in(known.implode())
+        rows = store.per_image(found, image_ids)
+        objects = flatten_objects(rows)
+        coverage.append((f"The object set {found.name}", "image", image_ids.is_in(rows["image_id"].implode())))
+    return Features(captions, objects), coverage
 
 
 def only_covered(store: Store, sets: Sets, questions: pl.DataFrame) -> pl.DataFrame:
     """With none covered it keeps them all, so that `read_features` says what is missing."""
-    kept = questions.filter(*(covered for _, _, covered in _coverage(store, sets, questions)))
+    kept = questions.filter(*(covered for _, _, covered in _read(store, sets, questions)[1]))
     if 0 < len(kept) < len(questions):
         say(f"Leaving out {len(questions) - len(kept):,} of {len(questions):,} questions, which lack features.")
     return kept if len(kept) else questions
@@ -72,7 +77,8 @@ def only_covered(store: Store, sets: Sets, questions: pl.DataFrame) -> pl.DataFr
 
 def read_features(store: Store, sets: Sets, questions: pl.DataFrame, embed: Embed | None = None) -> Features:
     """Every question must be covered: a gap is an error, never a shorter prompt."""
-    for holder, keyed_by, covered in _coverage(store, sets, questions):
+    features, coverage = _read(store, sets, questions)
+    for holder, keyed_by, covered in coverage:
         keys = questions["image" if keyed_by == "image" else "question_id"]
         if len(missing := keys.filter(~covered).unique(maintain_order=True)):
             raise LookonceError(
@@ -80,9 +86,7 @@ def read_features(store: Store, sets: Sets, questions: pl.DataFrame, embed: Embe
                 "precompute, or import all of the files in one call and choose that set with --use NAME. "
                 "To train without them, pass --skip-uncovered."
             )
-    captions = store.captions(sets["captions"], questions) if "captions" in sets else None
-    objects = flatten_objects(store.per_image(sets["objects"], questions["image_id"])) if "objects" in sets else None
-    return with_vectors(Features(captions, objects), store, sets, questions["question"], embed)
+    return with_vectors(features, store, sets, questions["question"], embed)
 
 
 def with_vectors(features: Features, store: Store, sets: Sets, questions: pl.Series, embed: Embed | None) -> Features:

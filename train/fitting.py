@@ -1,7 +1,7 @@
 """Loading a reader within the memory budget, training it, and saving it."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -30,7 +30,8 @@ def fit_reader(
     hardware: Hardware,
     wanted_memory: int | None,
     compiled: bool | None,
-) -> None:
+    keep_model: bool,
+) -> Decoder:
     budget = Budget.of(hardware.device, wanted_memory, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
     refuse_if_hopeless(run, count_weights(reader_source(run.settings.model), folder), budget)
     reader = load_pretrained(run, folder, hardware, tokenizer, dataset.spelling)
@@ -53,10 +54,12 @@ def fit_reader(
     if compiled and not reader.can_compile:
         say("Only T5 models without LoRA can be compiled. This one runs as it is.")
 
+    # Without gradients, answering several micro-batches' worth of tokens takes less memory than training on one.
+    tokens = None if len(parts) == 1 else 4 * reader.cells(parts[0])[0]
+    decoder = Decoder(reader, dataset.spelling, run.max_answer_tokens, accelerator, tokens)
+
     def score_holdout() -> float:
-        # Without gradients, answering several micro-batches' worth of tokens takes less memory than training on one.
-        tokens = None if len(parts) == 1 else 4 * reader.cells(parts[0])[0]
-        decoder = Decoder(reader.eval(), dataset.spelling, run.max_answer_tokens, accelerator, tokens)
+        reader.eval()
         answers = decoder.answers(token_arrays(dataset.held_out))
         reader.train()
         return round(100 * fmean(map(vqa_accuracy, answers, dataset.held_out["answers"].to_list())), 2)
@@ -78,8 +81,9 @@ def fit_reader(
     finally:
         for tracker in accelerator.trackers:
             tracker.finish()
-    if accelerator.is_main_process:
+    if keep_model and accelerator.is_main_process:
         save_trained(run, reader, tokenizer)
         run.checkpoint.unlink(missing_ok=True)
     accelerator.wait_for_everyone()
-    say(f"Saved {run.model_folder}. Peak memory was {gigabytes(budget.peak())}.")
+    say(f"Saved {run.model_folder}. " * keep_model + f"Peak memory was {gigabytes(budget.peak())}.")
+    return replace(decoder, reader=reader.eval(), show_progress=True)

@@ -57,17 +57,17 @@ class Run:
             )
         return run
 
-    @staticmethod
-    def model_folder_in(folder: Path) -> Path:
-        return folder / "model"
-
     @property
     def model_folder(self) -> Path:
-        return self.model_folder_in(self.folder)
+        return self.folder / "model"
+
+    @staticmethod
+    def checkpoint_in(folder: Path) -> Path:
+        return folder / "checkpoint.pt"
 
     @property
     def checkpoint(self) -> Path:
-        return self.folder / "checkpoint.pt"
+        return self.checkpoint_in(self.folder)
 
     @property
     def is_finished(self) -> bool:

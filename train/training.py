@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -21,6 +21,9 @@ from lookonce.train.prompting import build_prompts
 from lookonce.train.runs import Run
 from lookonce.train.settings import Preset, PromptOptions, TrainSettings, parse_size, resolve_options
 from lookonce.train.tokenizing import Tokenizer, reader_source
+
+if TYPE_CHECKING:
+    from lookonce.train.decoding import Decoder
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ def train(
     def make_prompts(tokenizer: Tokenizer) -> pl.DataFrame:
         return build_prompts(asked, features, origin.options, tokenizer)
 
-    return train_on(make_prompts, origin, settings, Path(out), device, wanted_memory, compile, trackers).summary()
+    return train_on(make_prompts, origin, settings, Path(out), device, wanted_memory, compile, trackers)[0].summary()
 
 
 def train_on(
@@ -92,8 +95,12 @@ def train_on(
     wanted_memory: int | None,
     compiled: bool | None = None,
     trackers: Sequence[str] = (),
-) -> Run:
-    """The part of `train` that needs no store. The prompts come with their `answers`."""
+    keep_model: bool = True,
+) -> tuple[Run, "Decoder | None"]:
+    """The part of `train` that needs no store. The prompts come with their `answers`.
+
+    It also returns the model, ready to answer, unless the run had already finished.
+    """
     source, earlier = reader_source(settings.model), _earlier_run(out)
     settings = replace(settings, model=source.address)
     same_model = earlier if earlier and earlier.settings.model == settings.model else None
@@ -129,9 +136,10 @@ def train_on(
             earlier.require_same(run)
         if run.is_finished:
             say(f"{out} has already finished training.")
-        else:
-            fit_reader(run, folder, dataset, tokenizer, accelerator, hardware, wanted_memory, compiled)
-    return run
+            return run, None
+        return run, fit_reader(
+            run, folder, dataset, tokenizer, accelerator, hardware, wanted_memory, compiled, keep_model
+        )
 
 
 def _earlier_run(out: Path) -> Run | None:
