@@ -25,6 +25,7 @@ common.use_checkout()
 from lookonce.store.hardware import choose_hardware  # noqa: E402
 from lookonce.train.examples import Example  # noqa: E402
 from lookonce.train.fast_t5 import FastT5  # noqa: E402
+from lookonce.train.step_graphs import StepGraphs  # noqa: E402
 from lookonce.train.stepping import make_optimizer, take_step  # noqa: E402
 
 MODELS = {
@@ -67,7 +68,12 @@ def lookonce_step(model, precision, compiled):
     reader = FastT5(model, precision)
     reader.configure("nothing", compiled=compiled)
     optimizer = make_optimizer(reader, 5e-5)
-    return lambda batch, step: take_step(reader, optimizer, batch, (0, step))
+    take = (
+        StepGraphs(reader, optimizer).take_step
+        if model.device.type == "cuda"
+        else partial(take_step, reader, optimizer)
+    )
+    return lambda batch, step: take(batch, (0, step))
 
 
 def transformers_step(model, precision, compiled, as_thesis):
@@ -125,7 +131,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=MODELS, default="t5-base")
     parser.add_argument("--tokens", type=int, default=155)
-    parser.add_argument("--steps", type=int, default=3, help="timed steps, after one that is not")
+    parser.add_argument("--steps", type=int, default=3, help="timed steps, after one that is not; 20 suit a GPU")
     parser.add_argument("--pretrained", action="store_true", help="real weights, whose ReLU units mostly do not fire")
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS, help="the first is the baseline")
     parser.add_argument("--device")

@@ -1,5 +1,7 @@
 """The fast forward pass against transformers' own."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,8 @@ from lookonce.train.dropout import draw_noise, zero_some
 from lookonce.train.examples import Example
 from lookonce.train.fast_t5 import FastT5
 from lookonce.train.reader import Reader
+from lookonce.train.step_graphs import StepGraphs
+from lookonce.train.stepping import make_optimizer, take_step
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=NO_GPU)]
@@ -53,6 +57,34 @@ def test_equals_transformers_on_random_batches(gated, seed, device):
     assert_same(loss_and_gradients(fast, examples), loss_and_gradients(plain, examples))
     sources = [example.source for example in examples]
     assert greedy(fast, sources) == greedy(plain, sources)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_filling_a_batch_up_to_a_common_shape_changes_nothing(seed):
+    reader, examples = FastT5(make_t5(), "fp32"), random_examples(seed, count=1 + 3 * seed)
+    losses = [reader.packed_loss(reader.pack(examples, few_shapes), 0) for few_shapes in (False, True)]
+    plain, filled = (dict(enumerate([loss, *torch.autograd.grad(loss, [*reader.parameters()])])) for loss in losses)
+    assert_same(filled, plain)
+
+
+def losses_of_steps(dropout, way):
+    reader, losses = FastT5(make_t5(dropout=dropout).cuda(), "fp32").train(), []
+    optimizer = make_optimizer(reader)
+    graphs = StepGraphs(reader, optimizer)
+    for step in range(24):
+        optimizer.param_groups[0]["lr"] = 1e-4 * (1 + step % 5)
+        if way == "never replayed":
+            graphs.recordings.clear()
+        take = partial(take_step, reader, optimizer) if way == "plain" else graphs.take_step
+        losses.append(take(random_examples(step), (0, step)))
+    assert way != "graphs" or sum(map(bool, graphs.recordings.values())) > 1
+    return torch.stack(losses)
+
+
+@NO_GPU
+@pytest.mark.parametrize(("dropout", "other"), [(0.0, "plain"), (0.1, "never replayed")])
+def test_cuda_graphs_take_the_same_steps(dropout, other):
+    torch.testing.assert_close(losses_of_steps(dropout, "graphs"), losses_of_steps(dropout, other), rtol=1e-4, atol=0)
 
 
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])

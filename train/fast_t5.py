@@ -14,9 +14,9 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 from lookonce.store.hardware import Precision
 from lookonce.train import t5_layers as layers
-from lookonce.train.dropout import draw_noise, zero_some
+from lookonce.train.dropout import draw_noise, seed_device, zero_some
 from lookonce.train.examples import Example
-from lookonce.train.packing import AnswerTrees, Grid, pack_answers, pack_tokens
+from lookonce.train.packing import Grid, PackedBatch, pack_batch, pack_tokens
 from lookonce.train.reader import Reader, Recompute
 from lookonce.train.t5_layers import Style, Weights
 
@@ -67,7 +67,7 @@ class _Pass:
             run,
             states,
             use_reentrant=False,
-            preserve_rng_state=False,
+            preserve_rng_state=states.device.type != "cpu",
             context_fn=kept,
             respect_saved_tensors_hooks=True,
         )
@@ -104,17 +104,23 @@ class FastT5(Reader):
         return super().cells(examples)[0], sum(example.target_tokens for example in examples)
 
     def forward(self, examples: Sequence[Example], seed: int) -> Tensor:
-        log_chances, trees = self._token_log_chances(examples, seed)
-        return -log_chances @ trees.weights
+        seed_device(seed, self.model.device)
+        return self.packed_loss(self.pack(examples), seed)
+
+    def pack(self, examples: Sequence[Example], few_shapes: bool = False) -> PackedBatch:
+        return pack_batch(examples, self.config.decoder_start_token_id, self.model.device, few_shapes)
+
+    def packed_loss(self, batch: PackedBatch, seed: int) -> Tensor:
+        """On a GPU it reads nothing from the processor, the seed included, so a CUDA graph can record it."""
+        return -self._token_log_chances(batch, seed) @ batch.trees.weights
 
     def log_chances(self, examples: Sequence[Example], seed: int = 0) -> Tensor:
         lengths = [len(target) for example in examples for target in example.targets]
-        return torch.stack([part.sum() for part in self._token_log_chances(examples, seed)[0].split(lengths)])
+        seed_device(seed, self.model.device)
+        return torch.stack([part.sum() for part in self._token_log_chances(self.pack(examples), seed).split(lengths)])
 
-    def _token_log_chances(self, examples: Sequence[Example], seed: int) -> tuple[Tensor, AnswerTrees]:
-        rate, device = self.config.dropout_rate if self.training else 0.0, self.model.device
-        tokens, grid = pack_tokens([example.source for example in examples], device)
-        trees = pack_answers(examples, self.config.decoder_start_token_id, device)
+    def _token_log_chances(self, batch: PackedBatch, seed: int) -> Tensor:
+        rate, (tokens, grid, trees) = self.config.dropout_rate if self.training else 0.0, batch
         # torch.compile would build a separate kernel for a dimension of size 1.
         compiled = self.compiled and min(trees.depths.shape) > 1
         run = _Pass(self._style(rate), rate, seed, self.recompute, compiled, self._is_sparse())
@@ -127,13 +133,13 @@ class FastT5(Reader):
         distances = trees.depths[:, None, :] - trees.depths[:, :, None]
         bias = self._position_bias(self.model.decoder, distances) + _mask(trees.sees)[:, None]
         memory_bias = _mask(grid.cell_is_real)[:, None]
-        cross_shape = (len(examples), trees.depths.shape[1] * self.config.num_heads, memory.shape[1])
+        cross_shape = (len(memory), trees.depths.shape[1] * self.config.num_heads, memory.shape[1])
         for own, cross, dense in self._weights(self.model.decoder):
             states = run.sublayer(layers.self_attention, bias.shape, states, own, trees.grid, bias)
             states = run.sublayer(layers.cross_attention, cross_shape, states, cross, trees.grid, memory, memory_bias)
             states = run.sublayer(layers.feed_forward, (len(states), self.config.d_ff), states, dense)
         log_chances = self._logits(states, self.model.lm_head.weight, run).log_softmax(-1, dtype=torch.float32)
-        return log_chances[trees.nodes, trees.labels], trees
+        return log_chances[trees.nodes, trees.labels]
 
     @torch.inference_mode()
     def answer(self, batches: Iterable[Sequence[np.ndarray]], max_tokens: int) -> Iterator[list[list[int]]]:

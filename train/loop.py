@@ -18,10 +18,12 @@ from lookonce.store.messages import progress as progress_bar
 from lookonce.store.messages import say
 from lookonce.train.budget import Budget
 from lookonce.train.checkpoints import Progress, load_checkpoint, save_checkpoint
-from lookonce.train.examples import Example, batches, total_steps
+from lookonce.train.examples import Example, batches, hardest_batch, total_steps
+from lookonce.train.fast_t5 import FastT5
 from lookonce.train.memory_plan import Plan
 from lookonce.train.reader import Reader
 from lookonce.train.runs import Run
+from lookonce.train.step_graphs import StepGraphs
 from lookonce.train.stepping import learning_rate, make_optimizer, take_step, trainable
 
 CHECKPOINT_EVERY_SECONDS = 180.0
@@ -45,12 +47,11 @@ def fit(
     progress = _resume(run, reader, optimizer, plan) if run.checkpoint.exists() else Progress(plan)
     reader.configure(progress.plan.recompute, compiled=compiled)
     reader.register_forward_pre_hook(lambda module, inputs: budget.make_room(progress.plan.need(module, inputs[0])))
-    model = accelerator.prepare_model(reader) if accelerator.num_processes > 1 else reader
+    take = _stepper(reader, optimizer, progress.plan, hardest_batch(examples, settings), accelerator)
     if accelerator.is_main_process:
         run.rewind_log(progress.step)
 
-    stream, split = batches(examples, settings, progress.step), partial(progress.plan.split, reader)
-    place = (accelerator.process_index, accelerator.num_processes)
+    stream = batches(examples, settings, progress.step)
     per_look = 1 if reader.model.device.type == "cpu" else _GPU_STEPS_PER_LOOK
     score_every = math.ceil(total / _SCORES_PER_RUN)
     saved_at = time.monotonic()
@@ -61,7 +62,7 @@ def fit(
             rates, losses = [learning_rate(progress.step + ahead, total, settings) for ahead in range(count)], []
             for step, (rate, batch) in enumerate(zip(rates, islice(stream, count), strict=True), progress.step):
                 optimizer.param_groups[0]["lr"] = rate
-                losses.append(take_step(model, optimizer, batch, (settings.seed, step), split, *place))
+                losses.append(take(batch, (settings.seed, step)))
             # The request travels with the losses, so that every process stops at the same step.
             shared = torch.stack([*losses, losses[0].new_tensor(float(stop.is_set()))])
             *values, stopping = accelerator.reduce(shared, "mean").tolist()
@@ -91,6 +92,21 @@ def fit(
             if stopping and not is_last:
                 say(f"Saved step {progress.step:,}. The same command goes on from there.")
                 raise KeyboardInterrupt
+
+
+def _stepper(
+    reader: Reader, optimizer: torch.optim.Optimizer, plan: Plan, hardest: Sequence[Example], accelerator: Accelerator
+) -> Callable[[Sequence[Example], Sequence[int]], torch.Tensor]:
+    """From a batch and its seed to its loss."""
+    process, processes = accelerator.process_index, accelerator.num_processes
+    is_whole = processes == 1 and plan.recompute == "nothing"
+    if isinstance(reader, FastT5) and reader.model.device.type == "cuda" and is_whole:
+        padded = reader.pack(hardest, few_shapes=True)
+        # The graphs' memory is set aside, beside what the first step of each shape takes.
+        if 2 * plan.need_for(len(padded.tokens), len(padded.trees.tokens)) <= plan.limit:
+            return StepGraphs(reader, optimizer).take_step
+    model = accelerator.prepare_model(reader) if processes > 1 else reader
+    return partial(take_step, model, optimizer, split=partial(plan.split, reader), process=process, processes=processes)
 
 
 def _resume(run: Run, reader: Reader, optimizer: torch.optim.Optimizer, plan: Plan) -> Progress:

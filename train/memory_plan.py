@@ -30,7 +30,9 @@ class Plan:
     limit: float
 
     def need(self, reader: Reader, examples: Sequence[Example]) -> float:
-        sources, targets = reader.cells(examples)
+        return self.need_for(*reader.cells(examples))
+
+    def need_for(self, sources: int, targets: int) -> float:
         return self.base + sources * self.per_source + targets * self.per_target
 
     def split(self, reader: Reader, batch: Sequence[Example]) -> list[Sequence[Example]]:

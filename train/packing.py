@@ -1,7 +1,6 @@
 """A batch as the fast T5 reads it: tokens end to end without padding, and each question's answers as a tree."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from lookonce.train.examples import Example
 
 # Matrix libraries build a kernel for each shape that they meet, so there should be few.
 TOKEN_MULTIPLE = 16
+_PROMPT_STEP, _FEWEST_NODES = 32, 8
 
 
 class Grid(NamedTuple):
@@ -54,11 +54,14 @@ def _upload(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
-def pack_tokens(rows: Sequence[Sequence[int] | np.ndarray], device: torch.device) -> tuple[Tensor, Grid]:
+def pack_tokens(
+    rows: Sequence[Sequence[int] | np.ndarray], device: torch.device, width: int | None = None
+) -> tuple[Tensor, Grid]:
+    """With a `width`, every shape follows from it and the number of rows alone."""
     lengths = np.array([len(row) for row in rows])
     count = int(lengths.sum())
-    filler = (0, -count % TOKEN_MULTIPLE)
-    cell_is_real = np.arange(lengths.max()) < lengths[:, None]
+    filler = (0, len(rows) * width - count if width else -count % TOKEN_MULTIPLE)
+    cell_is_real = np.arange(width or lengths.max()) < lengths[:, None]
     token_of_cell = np.zeros(cell_is_real.shape, np.int64)
     token_of_cell[cell_is_real] = np.arange(count)
     parts = (
@@ -71,8 +74,7 @@ def pack_tokens(rows: Sequence[Sequence[int] | np.ndarray], device: torch.device
     return _upload(tokens, device), Grid(*(_upload(part, device) for part in parts))
 
 
-@dataclass(frozen=True)
-class AnswerTrees:
+class AnswerTrees(NamedTuple):
     """A node is a prefix of one or more of a question's answers, and is decoded once for all of them."""
 
     tokens: Tensor  # packed: the token that each node reads
@@ -85,7 +87,24 @@ class AnswerTrees:
     weights: Tensor
 
 
-def pack_answers(examples: Sequence[Example], start_token: int, device: torch.device) -> AnswerTrees:
+class PackedBatch(NamedTuple):
+    tokens: Tensor
+    grid: Grid
+    trees: AnswerTrees
+
+
+def pack_batch(examples: Sequence[Example], start_token: int, device: torch.device, few_shapes: bool) -> PackedBatch:
+    """`few_shapes` adds filler, so that a whole run meets only a handful of shapes."""
+    sources = [example.source for example in examples]
+    width = _round_up(max(map(len, sources)), _PROMPT_STEP) if few_shapes else None
+    return PackedBatch(*pack_tokens(sources, device, width), _pack_answers(examples, start_token, device, few_shapes))
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return count + -count % multiple
+
+
+def _pack_answers(examples: Sequence[Example], start_token: int, device: torch.device, few_shapes: bool) -> AnswerTrees:
     trees: list[dict[tuple[int, ...], int]] = []
     nodes, labels, weights, offset = list[int](), list[int](), list[float](), 0
     for example in examples:
@@ -97,7 +116,10 @@ def pack_answers(examples: Sequence[Example], start_token: int, device: torch.de
         trees.append(tree)
         offset += len(tree)
 
-    width = max(map(len, trees))
+    width, filler = max(map(len, trees)), (0, 0)
+    if few_shapes:
+        width = max(1 << (width - 1).bit_length(), _FEWEST_NODES)
+        filler = (0, _round_up(len(nodes), 2 * len(trees) * width) - len(nodes))
     depths, sees = np.zeros((len(trees), width), np.int64), np.zeros((len(trees), width, width), bool)
     sees[:, :, 0] = True
     for row, tree in enumerate(trees):
@@ -105,6 +127,7 @@ def pack_answers(examples: Sequence[Example], start_token: int, device: torch.de
             depths[row, node] = len(prefix)
             sees[row, node] = sees[row, tree[prefix[:-1]]]
             sees[row, node, node] = True
-    tokens, grid = pack_tokens([[prefix[-1] if prefix else start_token for prefix in tree] for tree in trees], device)
-    arrays = (depths, sees, np.array(nodes), np.array(labels), np.array(weights, np.float32))
+    rows = [[prefix[-1] if prefix else start_token for prefix in tree] for tree in trees]
+    tokens, grid = pack_tokens(rows, device, width if few_shapes else None)
+    arrays = (depths, sees, *(np.pad(entries, filler) for entries in (nodes, labels, np.array(weights, np.float32))))
     return AnswerTrees(tokens, grid, *(_upload(array, device) for array in arrays))

@@ -23,6 +23,7 @@ def relu_network(inputs: Tensor, widen: Tensor, narrow: Tensor, noise: Noise | N
         return F.linear(zero_some(F.relu(hidden), noise), narrow)
     cells = torch.from_numpy(np.flatnonzero(fires))
     if noise is not None:
+        assert noise.threshold is not None
         cells = cells[noise.bytes.view(-1)[cells] >= noise.threshold]
     return _SparseNetwork.apply(inputs, widen, narrow, hidden.detach().view(-1)[cells], cells)
 

@@ -32,6 +32,10 @@ def learning_rate(step: int, total: int, settings: TrainSettings) -> float:
     return settings.lr * min((step + 1) / warm_up, (total - step) / (total - warm_up + 1))
 
 
+def pass_seed(step_seed: Sequence[int], process: int = 0, part: int = 1) -> int:
+    return int(np.random.default_rng([*step_seed, process, part]).integers(2**62))
+
+
 def take_step(
     model: nn.Module,
     optimizer: torch.optim.Optimizer,
@@ -51,7 +55,7 @@ def take_step(
     parts, losses = split(share), []
     for number, part in enumerate(parts, 1):
         with model.no_sync() if processes > 1 and number < len(parts) else nullcontext():  # type: ignore[operator]
-            loss = scale * model(part, int(np.random.default_rng([*seed, process, number]).integers(2**62)))
+            loss = scale * model(part, pass_seed(seed, process, number))
             loss.backward()
         losses.append(loss.detach())
     optimizer.step()
