@@ -23,8 +23,7 @@ parser.add_argument("--precision", choices=["fp32", "bf16"])
 options = parser.parse_args()
 run, answers = options.run, {}
 _, hardware = join_processes(options.device, options.precision)
-use = [found["name"] for found in run.features.values()]
-rows = prompts(run.store, options.questions, use=use, model=run.model_folder, **vars(run.prompts))
+rows = prompts(run.store, options.questions, run=run.folder)
 
 
 @torch.inference_mode()

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from lookonce.cli import demo, experiment_commands, model_commands, query_commands, store_commands
+from lookonce.cli import demo, experiment_commands, model_commands, multi_commands, query_commands, store_commands
 
 app = typer.Typer(
     help="Look at each image once, then train visual question answering on the cache. Start with: lookonce demo",
@@ -34,6 +34,12 @@ app.command()(model_commands.score)
 app.command()(model_commands.ask)
 app.command()(experiment_commands.sweep)
 app.command()(experiment_commands.report)
+multi = typer.Typer(
+    help="Questions that come with several images: pick the right one, then answer.", no_args_is_help=True
+)
+for name in ("build", "train", "predict", "score", "sweep"):
+    multi.command()(getattr(multi_commands, name))
+app.add_typer(multi, name="multi")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -14,12 +14,20 @@ def _prompt_options(
     rank: Any, top_k: str | None, format: str | None, max_tokens: int | None, no_captions: bool
 ) -> dict[str, Any]:
     top = options.top_k_value(top_k)
-    return {"rank": rank, "top_k": top, "format": format, "max_tokens": max_tokens, "captions": not no_captions}
+    return {
+        "rank": rank,
+        "top_k": top,
+        "format": format,
+        "max_tokens": max_tokens,
+        "captions": False if no_captions else None,
+    }
 
 
 def prompts(
     store: options.Store,
     questions: options.Questions,
+    annotations: Annotated[Path | None, option("FILE", "Their answers, to see the hints that train gives.")] = None,
+    run: Annotated[Path | None, option("RUN", "Build the prompts as this run does, with its hints.")] = None,
     preset: options.Preset = None,
     model: options.Model = None,
     rank: options.Rank = None,
@@ -27,6 +35,9 @@ def prompts(
     format: options.Format = None,
     max_tokens: options.MaxTokens = None,
     no_captions: options.NoCaptions = False,
+    hints: options.Hints = None,
+    encoder: options.Encoder = None,
+    holdout: options.Holdout = None,
     use: options.Use = None,
     as_json: options.Json = False,
 ) -> None:
@@ -37,23 +48,24 @@ def prompts(
     from lookonce.train import prompts
 
     chosen = _prompt_options(rank, top_k, format, max_tokens, no_captions)
-    for row in prompts(store, questions, preset=preset, use=use or (), model=model, **chosen):
+    chosen |= {"model": model, "hints": hints, "encoder": encoder, "holdout": holdout}
+    for row in prompts(store, questions, annotations=annotations, run=run, preset=preset, use=use or (), **chosen):
         print(json.dumps(row) if as_json else printing.printable(f"{row['question_id']}  {row['prompt']}"))
 
 
 def train(
     store: options.Store,
     questions: options.Questions,
-    out: Annotated[Path, option("RUN", "The run's folder. The same command resumes it.")],
+    out: options.RunOut,
     annotations: options.TrainAnnotations = None,
     preset: options.Preset = None,
     model: options.Model = None,
-    steps: Annotated[int | None, option("N", "Train for this many steps.")] = None,
+    steps: options.Steps = None,
     epochs: Annotated[float | None, option("N", "Or for this many passes. Default: 1.5.")] = None,
     batch_size: Annotated[int | None, option("N", "Questions in a step, over all devices. Default: 24.")] = None,
     lr: Annotated[float | None, option("X", "The peak learning rate. Default: 5e-4, or 1e-3 for small models.")] = None,
     schedule: Annotated[str | None, option("linear|constant", "Default: linear warm-up and decay.")] = None,
-    dropout: Annotated[float | None, option("RATE", "Default: 0.")] = None,
+    dropout: options.Dropout = None,
     answers: Annotated[
         str | None,
         option("all|sample|correct", "All answers by frequency (default), one drawn, or one fully correct one drawn."),
@@ -65,18 +77,20 @@ def train(
         bool, switch("--skip-disputed", "Leave out questions with no fully correct answer.")
     ] = False,
     skip_uncovered: Annotated[bool, switch("--skip-uncovered", "Leave out questions that lack features.")] = False,
-    holdout: Annotated[float | None, option("SHARE", "The share of images kept for scoring. Default: 0.05.")] = None,
+    holdout: options.Holdout = None,
     lora: Annotated[int | None, option("RANK", "Train LoRA adapters of this rank, not every weight.")] = None,
-    seed: Annotated[int | None, option("N", "Default: 0.")] = None,
+    seed: options.Seed = None,
     rank: options.Rank = None,
     top_k: options.TopK = None,
     format: options.Format = None,
     max_tokens: options.MaxTokens = None,
     no_captions: options.NoCaptions = False,
+    hints: options.Hints = None,
+    encoder: options.Encoder = None,
     use: options.Use = None,
     max_memory: options.MaxMemory = None,
     compile: Annotated[bool | None, typer.Option("--compile/--no-compile", help="Use torch.compile.")] = None,
-    tracker: Annotated[list[str] | None, option("NAME", "Also log to tensorboard, wandb or such. Repeatable.")] = None,
+    tracker: options.Tracker = None,
     device: options.Device = None,
     precision: options.Precision = None,
     as_json: options.Json = False,
@@ -113,6 +127,8 @@ def train(
         lora=lora,
         seed=seed,
         precision=precision,
+        hints=hints,
+        encoder=encoder,
         **_prompt_options(rank, top_k, format, max_tokens, no_captions),
     )
     printing.emit(result, as_json, printing.trained)
@@ -147,9 +163,7 @@ def predict(
         device=device,
         precision=precision,
     )
-    printing.emit(
-        {"out": str(out), "questions": len(answers)}, as_json, lambda _: [f"Wrote {len(answers):,} answers to {out}."]
-    )
+    printing.emit({"out": str(out), "questions": len(answers)}, as_json, printing.predicted)
 
 
 def score(
@@ -171,19 +185,24 @@ def score(
 
 def ask(
     run: options.Run,
-    image: Annotated[str, typer.Argument(help="A cached image's id or name, or an image file.")],
+    images: Annotated[
+        list[str], typer.Argument(help="A cached image's id or name, or a file. Several for a multi run.")
+    ],
     question: Annotated[str, typer.Argument(help="In quotes.")],
     caption: Annotated[str | None, option("TEXT", "Use this caption.")] = None,
     captioner: Annotated[str | None, option("X", "A model to stand in for imported captions.")] = None,
     detector: Annotated[str | None, option("X", "A model to stand in for imported objects.")] = None,
     candidates: options.Candidates = 1,
+    neighbours: Annotated[bool, switch("--neighbours", "Show the training questions behind the hints.")] = False,
+    draw: Annotated[Path | None, option("FILE", "Save a picture of several images' weights.")] = None,
+    overwrite: options.Overwrite = False,
     store: options.OtherStore = None,
     use: options.Use = None,
     device: options.Device = None,
     precision: options.Precision = None,
     as_json: options.Json = False,
 ) -> None:
-    """Answer one question about a cached image or a new file.
+    """Answer one question about a cached image or a new file, or about several.
 
     Example: lookonce ask run photo.jpg "What drink is this?"
     """
@@ -192,13 +211,16 @@ def ask(
 
     result = ask(
         run,
-        image,
+        images,
         question,
         store=store,
         use=use or (),
         caption=caption,
         captioner=captioner,
         detector=detector,
+        neighbours=neighbours,
+        draw=draw,
+        overwrite=overwrite,
         candidates=candidates,
         device=device,
         precision=precision,

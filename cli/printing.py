@@ -109,6 +109,16 @@ def trained(result: dict[str, Any]) -> Iterable[str]:
     )
 
 
+def predicted(result: dict[str, Any]) -> Iterable[str]:
+    yield f"Wrote {result['questions']:,} answers to {result['out']}."
+
+
+def multi_scores(result: dict[str, Any]) -> Iterable[str]:
+    yield f"Image accuracy {result['image_accuracy']:.2f}, where chance is {result['chance']:.2f}."
+    yield f"Word accuracy {result['word_accuracy']:.2f}, by the {result['scorer']}."
+    yield f"Both together {result['both_accuracy']:.2f}, on {result['questions']:,} questions."
+
+
 def swept(result: dict[str, Any]) -> Iterable[str]:
     yield f"Runs: {result['trained']:,} trained, {result['cached']:,} cached, {len(result['failed']):,} failed."
     yield from (f"Failed: {failure['run']}: {failure['reason']}" for failure in result["failed"])
@@ -116,13 +126,25 @@ def swept(result: dict[str, Any]) -> Iterable[str]:
 
 def reported(result: dict[str, Any]) -> Iterable[str]:
     rows = [(row["setting"], f"{row['mean']:.2f}", _number(row["deviation"], 2)) for row in result["settings"]]
-    yield from table([("Setting", "Accuracy", "Deviation"), *rows])
+    heading: tuple[str, ...] = ("Setting", "Accuracy", "Deviation")
+    if "image_accuracy" in result["settings"][0]:
+        heading = ("Setting", "Word accuracy", "Image accuracy")
+        rows = [(row["setting"], f"{row['mean']:.2f}", f"{row['image_accuracy']:.2f}") for row in result["settings"]]
+    yield from table([heading, *rows])
     yield f"Wrote {result['out']}."
 
 
 def answered(result: dict[str, Any]) -> Iterable[str]:
     yield result["answer"]
+    if "image" in result:
+        yield f"From {result['image']}. The images' weights: {', '.join(f'{each:.0%}' for each in result['weights'])}."
     yield from (f"  {each['chance']:6.1%}  {each['answer']}" for each in result.get("candidates", []))
+    if neighbours := result.get("neighbours"):
+        rows = [
+            (f"{each['weight']:.1%}", each["image_id"], each["question"], ", ".join(dict.fromkeys(each["answers"])))
+            for each in neighbours
+        ]
+        yield from ["", *table([("Vote", "Image", "Training question", "Its answers"), *rows])]
 
 
 def scores(result: dict[str, Any]) -> Iterable[str]:

@@ -18,6 +18,7 @@ def precompute(
     vectors: Annotated[
         str | None, option("X", "A fastText .bin or .vec, a hub name, train or none. Default: English fastText, 7 GB.")
     ] = None,
+    grid: Annotated[str | None, option("X", "Add grid features for multi: resnet, vgg or a timm model.")] = None,
     caption_prompt: Annotated[str | None, option("TEXT", "What a chat captioner is asked.")] = None,
     question_captions: Annotated[bool, switch("--question-captions", "Write a caption for each question.")] = False,
     beams: Annotated[int | None, option("N", "OSCAR's beams. Default: 5.")] = None,
@@ -47,6 +48,7 @@ def precompute(
         captioner=captioner,
         detector=detector,
         vectors=vectors,
+        grid=grid,
         caption_prompt=caption_prompt,
         question_captions=question_captions,
         beams=beams,

@@ -2,6 +2,7 @@
 
 import math
 import tomllib
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from itertools import product
 from pathlib import Path
@@ -12,12 +13,14 @@ import msgspec
 from lookonce.store.disk import StrPath
 from lookonce.store.errors import LookonceError, listing
 from lookonce.store.text_files import read_lines
-from lookonce.train.settings import PromptOptions, TrainSettings, require_candidates, resolve_options
+from lookonce.train.settings import MultiSettings, PromptOptions, TrainSettings, require_candidates, resolve_options
 
 MOST_RUNS = 10_000
 _SHIPPED = Path(__file__).with_name("shipped_grids")
 _TYPES = get_type_hints(PromptOptions) | get_type_hints(TrainSettings) | {"preset": str, "candidates": int, "use": str}
 _TYPES.pop("seed")
+MULTI_TYPES = {name: kind for name, kind in _TYPES.items() if name not in ("preset", "candidates", "skip_uncovered")}
+MULTI_TYPES |= get_type_hints(MultiSettings)
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Setting:
 class Grid:
     title: str
     seeds: list[int]
-    settings: list[Setting]  # the first is the baseline
+    settings: list[Any]  # the first is the baseline
 
     def labels(self) -> list[dict[str, Any]]:
         """For each setting, the options that tell it from the others."""
@@ -56,7 +59,15 @@ class Grid:
         return [{name: value for name, value in each.varied.items() if name in differing} for each in self.settings]
 
 
-def read_grid(grid: StrPath, overrides: dict[str, Any]) -> Grid:
+def _setting(options: dict[str, Any], varied: dict[str, Any]) -> Setting:
+    preset, candidates, use = options.pop("preset", None), options.pop("candidates", 1), options.pop("use", None)
+    require_candidates(candidates)
+    return Setting(*resolve_options(preset, options), candidates, use, varied)
+
+
+def read_grid(
+    grid: StrPath, overrides: dict[str, Any], types: dict[str, Any] = _TYPES, make: Callable[..., Any] = _setting
+) -> Grid:
     """`grid` is a file or a shipped name. `overrides` replace its options, and settings that become equal merge."""
     shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.toml"))}
     path = Path(grid) if Path(grid).is_file() else shipped.get(str(grid))
@@ -82,35 +93,38 @@ def read_grid(grid: StrPath, overrides: dict[str, Any]) -> Grid:
     if not all(sizes) or sum(sizes) * len(seeds) > MOST_RUNS:
         raise LookonceError(f"{path} has an empty list, or over {MOST_RUNS:,} runs. Change its [[grid]].")
     try:
-        shared = _checked(file.options)
-        cells = [_checked(dict(zip(block, row, strict=True))) for block in blocks for row in product(*block.values())]
-        settings = [_setting(shared, cell, overrides) for cell in cells]
+        shared = _checked(file.options, types)
+        cells = [
+            _checked(dict(zip(block, row, strict=True)), types) for block in blocks for row in product(*block.values())
+        ]
+        settings = [make(*_layered(shared, cell, overrides)) for cell in cells]
     except LookonceError as error:
         raise LookonceError(f"{path}: {error}") from None
     return Grid(file.title or path.stem, seeds, list(dict.fromkeys(settings)))
 
 
-def _checked(options: dict[str, Any]) -> dict[str, Any]:
+def _checked(options: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:
     checked = {}
     for spelled, value in options.items():
-        if (name := spelled.replace("-", "_")) not in _TYPES:
-            names = (known.replace("_", "-") for known in _TYPES)
-            raise LookonceError(f"{spelled} is not an option. Choose from: {listing(names, len(_TYPES))}.")
+        if (name := spelled.replace("-", "_")) not in types:
+            names = (known.replace("_", "-") for known in types)
+            raise LookonceError(f"{spelled} is not an option. Choose from: {listing(names, len(types))}.")
         try:
-            checked[name] = msgspec.convert(value, _TYPES[name])
+            checked[name] = msgspec.convert(value, types[name])
         except msgspec.ValidationError as error:
             raise LookonceError(f"{spelled} cannot be {value!r} ({error}). See: lookonce train --help") from None
     return checked
 
 
-def _setting(shared: dict[str, Any], cell: dict[str, Any], overrides: dict[str, Any]) -> Setting:
+def _layered(
+    shared: dict[str, Any], cell: dict[str, Any], overrides: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A cell's options, and those of them that it varies."""
     options: dict[str, Any] = {}
     for layer in (shared, cell, overrides):
         options |= ({"steps": None, "epochs": None} if layer.keys() & {"steps", "epochs"} else {}) | layer
     varied = {name: value for name, value in cell.items() if name not in overrides and options[name] is not None}
-    preset, candidates, use = options.pop("preset", None), options.pop("candidates", 1), options.pop("use", None)
-    require_candidates(candidates)
-    return Setting(*resolve_options(preset, options), candidates, use, varied)
+    return options, varied
 
 
 def label_text(label: dict[str, Any]) -> str:

@@ -33,7 +33,7 @@ def accuracy(every: Sequence[Results], thesis: Sequence[Spread | None]) -> Itera
         "Each seed": [" / ".join(f"{value:.2f}" for value in values) for values in seeds],
     }
     if "multiple_choice" in every[0].facts[0]:
-        columns["Multiple choice"] = [Spread.of([run["multiple_choice"] for run in each.facts]) for each in every]
+        columns["Multiple choice"] = [each.figure("multiple_choice") for each in every]
     if any(thesis):
         columns["The thesis"] = thesis
     note = (
@@ -42,6 +42,28 @@ def accuracy(every: Sequence[Results], thesis: Sequence[Spread | None]) -> Itera
     )
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     yield Table("Accuracy", note, list(columns), rows, partial(plots.accuracies, names, seeds))
+
+
+def multi_image(every: Sequence[Results]) -> Iterator[Table]:
+    keys, images = every[0].questions["question_id"], every[0].questions["image_id"].to_numpy()
+    picks = [np.array([[run["per_question_image"][key] for key in keys] for run in each.facts]) for each in every]
+    gaps = zip(["baseline", *differences(picks, images)], _differences(every), strict=True)
+    rows: list[list[Cell]] = []
+    for each, (image_gap, word_gap) in zip(every, gaps, strict=True):
+        image, word, both = (each.figure(f"{name}_accuracy") for name in ("image", "word", "both"))
+        cells: dict[str | None, list[Cell]] = {
+            "question": ["A chooser that never sees the question", image, None, None, image_gap, None],
+            "images": ["An answerer that never sees the images", None, word, None, None, word_gap],
+            None: [each.name, image, word, both, image_gap, word_gap],
+        }
+        rows.append(cells[each.entry.options.get("blind")])
+    rows.append(["Chance", every[0].facts[0]["chance"], None, None, None, None])
+    columns = ["Setting", "Image", "Word", "Both", "Image difference [95%]", "Word difference [95%]"]
+    note = (
+        "Accuracy, as mean ± standard deviation over seeds. The blind rows are the first setting with that input taken "
+        "away. A blind chooser well above chance means that the distractors can be told apart without the question."
+    )
+    yield Table("Image and word accuracy", note, columns, rows)
 
 
 def against_k(every: Sequence[Results]) -> Iterator[Table]:

@@ -27,18 +27,29 @@ def report(sweep: StrPath, out: StrPath, *, thesis_features: bool = False, overw
     require_free("--out", out, overwrite)
     description = Description.read(folder)
     every = read_results(folder, description)
-    parts = [
-        *tables.accuracy(every, [_published(each, thesis_features) for each in every]),
-        *tables.against_k(every),
-        *tables.by_category(every),
-        *tables.score_counts(every),
-        *tables.prompt_lengths(every),
-        *tables.mixed_shares(every),
-    ]
-    whole = Report(description.title, _facts(description, every), parts, [tables.sample(each) for each in every])
+    parts = (
+        [*tables.multi_image(every)]
+        if every[0].is_multi
+        else [
+            *tables.accuracy(every, [_published(each, thesis_features) for each in every]),
+            *tables.against_k(every),
+            *tables.by_category(every),
+            *tables.score_counts(every),
+            *tables.prompt_lengths(every),
+            *tables.mixed_shares(every),
+        ]
+    )
+    whole = Report(
+        description.title,
+        _facts(description, every),
+        parts,
+        [tables.sample(each) for each in every if each.entry.options.get("blind") != "question"],
+    )
     with atomically(out) as partial:
         partial.write_text(WRITERS[out.suffix.lower()](whole), encoding="utf-8", newline="")
     settings = [{"setting": each.name, "seeds": each.seeds, **each.accuracy()._asdict()} for each in every]
+    for setting, each in zip(settings, every, strict=True):
+        setting |= {"image_accuracy": each.figure("image_accuracy").mean} if each.is_multi else {}
     return {"out": str(out), "settings": settings}
 
 
@@ -56,7 +67,7 @@ def _facts(sweep: Description, every: Sequence[Results]) -> list[tuple[str, str]
         name: value
         for name, value in first.entry.options.items()
         if (value or name in ("captions", "dropout", "holdout"))
-        and all(each.entry.options[name] == value for each in every)
+        and all(each.entry.options.get(name) == value for each in every)
     }
     sets = {found["name"]: (kind, found) for each in every for kind, found in each.entry.features.items()}
     rates = {run.settings.lr for each in every if (run := Run.find(each.runs[0]))}

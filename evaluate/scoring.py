@@ -64,22 +64,26 @@ def _percent(scores: Iterable[float], digits: int | None) -> float:
     return 100 * fmean(scores) if digits is None else round(100 * fmean(scores), digits)
 
 
-def _require_ids(files: str, **wrong: list[str]) -> None:
+def require_ids(files: str, **wrong: list[str]) -> None:
     if problems := [f"{len(ids):,} {what} ({listing(ids)})" for what, ids in wrong.items() if ids]:
         raise LookonceError(f"{files}: the question ids differ, with {' and '.join(problems)}. {_SAME_SPLIT}")
+
+
+def vqa_scorer(answers: Iterable[list[str]]) -> str:
+    is_official = all(len(each) >= FEWEST_OFFICIAL_ANSWERS for each in answers)
+    return "official VQA accuracy (2021)" + ("" if is_official else ", adapted to questions with under four answers")
 
 
 def _vqa(
     predicted: dict[str, Prediction], truths: dict[str, Annotation], files: str
 ) -> tuple[dict[str, float], dict[str, Any]]:
     answers = {key: each.answer for key, each in predicted.items() if each.answer is not None}
-    _require_ids(
+    require_ids(
         files,
         missing=[key for key in truths if key not in answers],
         extra=[key for key in answers if key not in truths],
     )
-    is_official = all(len(truth.answers) >= FEWEST_OFFICIAL_ANSWERS for truth in truths.values())
-    scorer = "official VQA accuracy (2021)" + ("" if is_official else ", adapted to questions with under four answers")
+    scorer = vqa_scorer(truth.answers for truth in truths.values())
     return {key: vqa_accuracy(answers[key], truth.answers) for key, truth in truths.items()}, {"scorer": scorer}
 
 
@@ -91,7 +95,7 @@ def _aokvqa(
     choices = {key: each.choice for key, each in predicted.items() if each.choice is not None}
     facts: dict[str, Any] = {}
     if choices:
-        _require_ids(files, missing=[key for key in truths if key not in choices])
+        require_ids(files, missing=[key for key in truths if key not in choices])
         if foreign := [key for key, truth in truths.items() if choices[key] not in truth.choices]:
             raise LookonceError(
                 f"{files}: multiple_choice is not one of the choices of {listing(foreign)}. Give a choice's text."
@@ -101,7 +105,7 @@ def _aokvqa(
         if not answers:
             return marks, facts | {"scorer": "official A-OKVQA multiple-choice accuracy"}
     counted = {key: truth.answers for key, truth in truths.items() if not truth.is_difficult}
-    _require_ids(files, missing=[key for key in counted if key not in answers])
+    require_ids(files, missing=[key for key in counted if key not in answers])
     if not counted:
         raise LookonceError(f"{files}: every question is marked as difficult, so none counts. {_SAME_SPLIT}")
     scores = {key: min(direct.count(answers[key]) / 3, 1.0) for key, direct in counted.items()}

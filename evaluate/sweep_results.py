@@ -29,8 +29,15 @@ class Results:
     def name(self) -> str:
         return label_text(self.entry.label)
 
+    @property
+    def is_multi(self) -> bool:
+        return "method" in self.entry.options
+
     def accuracy(self, among: Any = slice(None)) -> Spread:
         return Spread.of((100 * self.scores[:, among].mean(1)).tolist())
+
+    def figure(self, name: str) -> Spread:
+        return Spread.of([run[name] for run in self.facts])
 
     def read_prompts(self, split: str, *columns: str) -> pl.DataFrame:
         return pl.scan_parquet(self.prompts, glob=False).filter(split=split).select(columns).collect()

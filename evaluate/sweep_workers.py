@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -12,8 +13,6 @@ from functools import partial
 from queue import SimpleQueue
 from subprocess import DEVNULL, PIPE
 from typing import Any
-
-import msgspec
 
 from lookonce.evaluate.sweep_job import Job, attempt
 from lookonce.store.errors import first_line
@@ -56,7 +55,7 @@ class _Process:
             self.running.communicate()
             self.running = self.start()
         with suppress(BrokenPipeError):
-            self.running.stdin.write(msgspec.json.encode(job) + b"\n")
+            self.running.stdin.write(pickle.dumps(job).hex().encode() + b"\n")
             self.running.stdin.flush()
         if reply := self.running.stdout.readline():
             return json.loads(reply)

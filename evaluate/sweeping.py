@@ -1,6 +1,6 @@
 """`sweep`: a run for each setting and seed of a grid."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from lookonce.evaluate.sweep_folder import Description, Entry, read_result
 from lookonce.evaluate.sweep_job import Job
 from lookonce.evaluate.sweep_plan import Planner, Split
 from lookonce.evaluate.sweep_workers import workers_for
-from lookonce.evaluate.time_estimate import duration_text, estimate_seconds
+from lookonce.evaluate.time_estimate import duration_text, operations_per_second
 from lookonce.store.disk import StrPath
 from lookonce.store.errors import LookonceError
 from lookonce.store.hardware import import_torch
@@ -21,6 +21,7 @@ from lookonce.store.reading import Store
 from lookonce.train.settings import parse_size
 
 TUNING_HOLDOUT = 0.2
+Plan = Callable[[Any, dict[str, Any], Sequence[int]], tuple[Entry, list[Job]]]  # from a setting, its label and seeds
 
 
 def sweep(
@@ -50,21 +51,33 @@ def sweep(
         raise LookonceError("--test-annotations needs --test-questions. Give both.")
     overrides = {name: value for name, value in overrides.items() if value is not None}
     chosen = read_grid(grid, ({} if test_questions else {"holdout": TUNING_HOLDOUT}) | overrides)
-    chosen = replace(chosen, seeds=list(dict.fromkeys(seeds)) or chosen.seeds)
     memory, out = None if max_memory is None else parse_size(max_memory), Path(out).absolute()
-    if not is_vacant(out):
-        Description.read(out)
     train = Split(questions, annotations or questions)
     test = Split(test_questions, test_annotations or test_questions) if test_questions else None
     planner = Planner(Store.open(store), train, test, out, use, memory, keep_models)
+    names = Path(questions).name, Path(test_questions).name if test_questions else None
+    return run_grid(chosen, seeds, planner.plan, names, out, devices, ray)
 
+
+def run_grid(
+    grid: Grid,
+    seeds: Sequence[int],
+    plan: Plan,
+    names: tuple[str, str | None],
+    out: Path,
+    devices: Sequence[str],
+    ray: str | None,
+) -> dict[str, Any]:
+    """`names` are those of the training and test files."""
+    grid = replace(grid, seeds=list(dict.fromkeys(seeds)) or grid.seeds)
+    if not is_vacant(out):
+        Description.read(out)
     with sole_writer(out):
-        names = Path(questions).name, Path(test_questions).name if test_questions else None
         if is_vacant(out):  # marks the folder as a sweep's before anything else is put in it
-            Description(chosen.title, chosen.seeds, *names, []).write(out)
-        say(f"{chosen.title}: {len(chosen.settings):,} settings and {len(chosen.seeds)} seeds.")
-        entries, jobs, failed = _plan(planner, chosen)
-        Description(chosen.title, chosen.seeds, *names, entries).write(out)
+            Description(grid.title, grid.seeds, *names, []).write(out)
+        say(f"{grid.title}: {len(grid.settings):,} settings and {len(grid.seeds)} seeds.")
+        entries, jobs, failed = _plan(plan, grid)
+        Description(grid.title, grid.seeds, *names, entries).write(out)
         for job in jobs:
             job.drop_unwanted_checkpoint()  # one that a killed sweep left
         waiting = list({job.folder: job for job in jobs if not job.is_finished}.values())
@@ -73,14 +86,14 @@ def sweep(
     return {"trained": len(waiting) - len(lost), "cached": cached, "failed": failed + lost}
 
 
-def _plan(planner: Planner, grid: Grid) -> tuple[list[Entry], list[Job], list[dict[str, str]]]:
+def _plan(plan: Plan, grid: Grid) -> tuple[list[Entry], list[Job], list[dict[str, str]]]:
     """A setting that cannot be prepared fails alone, unless they all do."""
     import_torch()  # before the tokenizer's library does, so that it gets our settings
     entries, jobs, failed = [], list[Job](), []
-    with progress("Building prompts", len(grid.settings), "settings") as bar:
+    with progress("Preparing", len(grid.settings), "settings") as bar:
         for setting, label in zip(grid.settings, grid.labels(), strict=True):
             try:
-                entry, planned = planner.plan(setting, label, grid.seeds)
+                entry, planned = plan(setting, label, grid.seeds)
             except LookonceError as error:
                 entry, planned = Entry(label, setting.options, {}, None, []), []
                 failed += [{"run": f"{label_text(label)}, seed {seed}", "reason": str(error)} for seed in grid.seeds]
@@ -92,14 +105,16 @@ def _plan(planner: Planner, grid: Grid) -> tuple[list[Entry], list[Job], list[di
     for reason in dict.fromkeys(failure["reason"] for failure in failed):
         say(f"Some settings cannot run: {reason}")
     # Seed by seed, so that a report of an unfinished sweep already has every setting.
-    return entries, sorted(jobs, key=lambda job: grid.seeds.index(job.settings.seed)), failed
+    return entries, sorted(jobs, key=lambda job: grid.seeds.index(job.seed)), failed
 
 
 def _run(jobs: list[Job], cached: int, devices: Sequence[str], ray: str | None) -> list[dict[str, str]]:
     failed = []
     with workers_for(devices, ray) as workers:
         count = min(workers.count, len(jobs))
-        seconds = estimate_seconds(jobs, None if ray else next(iter(devices), None))
+        seconds = sum(job.operations() for job in jobs) / operations_per_second(
+            None if ray else next(iter(devices), None)
+        )
         # Workers on one machine's processor share the rate that was just measured.
         seconds /= 1 if not ray and set(devices) == {"cpu"} else count
         say(

@@ -42,6 +42,7 @@ class ImageWork:
         scan: Scan,
         captioner: Recipe | None,
         detector: Recipe | None,
+        grid: Recipe | None,
         regions: bool,
         use: Sequence[str],
     ) -> "ImageWork":
@@ -54,7 +55,7 @@ class ImageWork:
         keep_regions = bool(vinvl and (regions or oscar or kept_regions))
 
         gaps = []
-        for recipe in (captioner, detector):
+        for recipe in (captioner, grid, detector):  # OSCAR reads the last
             if recipe and recipe is not oscar:
                 ids = _lacking(store, recipe.feature_set, scan)
                 ids |= _lacking(store, kept_regions, scan) if recipe is vinvl and keep_regions else set()
@@ -107,14 +108,18 @@ class ImageWork:
 
     def _sets(self, stage: StageFacts, images: int) -> dict[Kind, FeatureSet]:
         recipe = stage.recipe
-        main = find_or_add_set(self.store, recipe.kind, stage.provenance, Path(recipe.source.address).name)
+        width = stage.region_width
+        name, dimensions = Path(recipe.source.address).name, width * (recipe.kind == "grids")
+        main = find_or_add_set(self.store, recipe.kind, stage.provenance, name, dimensions)
         say(f"Computing {recipe.kind} of {images:,} images into {main.name}, on {stage.hardware}.")
+        free = f"The disk has {shutil.disk_usage(self.store.path).free / 1e6:,.0f} MB free."
+        if recipe.kind == "grids":
+            say(f"They will take {images * recipe.settings['cells'] ** 2 * width * 2 / 1e6:,.0f} MB. {free}")
         if not (self.keep_regions and recipe.family == "vinvl"):
             return {recipe.kind: main}
-        width = stage.region_width
         say(
             f"Their region features will take about {images * _USUAL_BOXES * width * 4 / 1e6:,.0f} MB at "
-            f"{_USUAL_BOXES} boxes an image. The disk has {shutil.disk_usage(self.store.path).free / 1e6:,.0f} MB free."
+            f"{_USUAL_BOXES} boxes an image. {free}"
         )
         # An image that lacks either is detected again, so the two always describe the same boxes.
         return {

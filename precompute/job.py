@@ -9,7 +9,7 @@ from lookonce.precompute import word_vectors
 from lookonce.precompute.image_files import list_images, scan_images
 from lookonce.precompute.image_work import ImageWork
 from lookonce.precompute.question_work import QuestionWork
-from lookonce.precompute.recipes import choose_recipe
+from lookonce.precompute.recipes import GRID_MODELS, choose_recipe
 from lookonce.precompute.running import LocalRunner, Runner
 from lookonce.store.disk import StrPath, as_paths
 from lookonce.store.errors import LookonceError, flag
@@ -27,6 +27,7 @@ def precompute(
     captioner: StrPath | None = None,
     detector: StrPath | None = None,
     vectors: StrPath | None = None,
+    grid: StrPath | None = None,
     caption_prompt: str | None = None,
     question_captions: bool = False,
     beams: int | None = None,
@@ -44,6 +45,7 @@ def precompute(
 
     A model that is left out is the one that the store already uses, or else the default.
     `question_captions` has the captioner write one caption for each question, not for each image.
+    `grid` adds grid features: "resnet", "vgg" or a timm model. There are none by default.
     `ray` is a Ray cluster's address, or "local" to use all of this machine's GPUs.
     Returns the counts of images `computed` and `cached`, and the list of those that `failed`.
     """
@@ -60,7 +62,7 @@ def precompute(
 
     with writing(store) as opened:
         scan = scan_images(paths, opened)
-        captioning = detecting = None
+        captioning = detecting = gridding = None
         if paths or captioner or question_captions:
             captioning = choose_recipe(
                 opened,
@@ -77,14 +79,18 @@ def precompute(
             detecting = choose_recipe(
                 opened, "objects", detector, use, precision, variant=variant, min_confidence=min_confidence
             )
-        captioning, detecting = (recipe and recipe.settled() for recipe in (captioning, detecting))
-        for recipe in (captioning, detecting):
+        if grid or (paths and any(found.kind == "grids" for found in opened.sets)):
+            gridding = choose_recipe(
+                opened, "grids", GRID_MODELS.get(str(grid), str(grid)) if grid else None, use, precision
+            )
+        captioning, detecting, gridding = (recipe and recipe.settled() for recipe in (captioning, detecting, gridding))
+        for recipe in (captioning, detecting, gridding):
             if recipe and recipe.family != "oscar" and not paths:
                 raise LookonceError(
                     f"{recipe.source.option} {recipe.model} looks at pictures. Give them with --images DIR."
                 )
         asking = captioning if captioning and captioning.family == "question-captioner" else None
-        work = ImageWork.plan(opened, scan, None if asking else captioning, detecting, regions, use)
+        work = ImageWork.plan(opened, scan, None if asking else captioning, detecting, gridding, regions, use)
         vectors_recipe = choose_recipe(opened, "vectors", vectors, use)
         is_long = work.needs_a_model or (asking and not asking.feature_set)
         # Hours of image work must not end in the news that the vectors cannot be had.

@@ -13,7 +13,8 @@ from lookonce.store.reading import Store
 
 SKIP = "none"
 TRAIN_VECTORS = "train"
-Family = Literal["transformers-captioner", "question-captioner", "oscar", "transformers-detector", "vinvl"]
+Family = Literal["transformers-captioner", "question-captioner", "oscar", "transformers-detector", "vinvl", "timm"]
+GRID_MODELS = {"resnet": "timm/resnet50.a1_in1k", "vgg": "timm/vgg19.tv_in1k"}
 
 DEFAULT_MODELS: dict[Kind, ModelSource] = {
     "captions": ModelSource(
@@ -26,6 +27,7 @@ DEFAULT_MODELS: dict[Kind, ModelSource] = {
         "--detector",
         "facebook/detr-resnet-50, a local folder with VinVL's .pth and label map, or 'none' to skip objects",
     ),
+    "grids": ModelSource(GRID_MODELS["resnet"], "--grid", "resnet, or a folder with a timm image classifier"),
     "vectors": ModelSource(
         "facebook/fasttext-en-vectors",
         "--vectors",
@@ -48,6 +50,7 @@ DEFAULT_SETTINGS: dict[Family, dict[str, Any]] = {
     "oscar": {"beams": 5, "tag_slots": 30, "max_regions": 50},
     "transformers-detector": {"min_confidence": 0.5},
     "vinvl": {"variant": "demo", "min_confidence": 0.2},
+    "timm": {"cells": 14},
 }
 
 
@@ -90,6 +93,8 @@ class Recipe:
 
 
 def _family(kind: Kind, folder: Path) -> Family:
+    if kind == "grids":
+        return "timm"
     if kind == "objects":
         return "vinvl" if any(folder.glob("*.pth")) else "transformers-detector"
     config = folder / "config.json"

@@ -20,7 +20,7 @@ class StageFacts:
 
     recipe: Recipe  # with its precision
     hardware: Hardware
-    region_width: int
+    region_width: int  # or a grid cell's
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -55,7 +55,7 @@ class Stage:
 def as_column(kind: Kind, results: list[Any]) -> pl.Series:
     if kind == "captions":
         return pl.Series("caption", results, pl.String)
-    return objects_column(results) if kind == "objects" else regions_column(results)
+    return objects_column(results) if kind == "objects" else regions_column(results, kind)
 
 
 def load_stage(recipe: Recipe, device: str | None) -> Stage:
@@ -72,6 +72,10 @@ def load_stage(recipe: Recipe, device: str | None) -> Stage:
         from lookonce.precompute.oscar import Oscar
 
         return Stage(recipe, Oscar(folder, recipe.settings, hardware), hardware)
+    if recipe.family == "timm":
+        from lookonce.precompute.grids import GridEncoder
+
+        return Stage(recipe, GridEncoder(recipe, folder, hardware), hardware)
     from lookonce.precompute.captioners import Captioner
     from lookonce.precompute.detectors import Detector
 

@@ -9,7 +9,7 @@ import polars as pl
 from lookonce.precompute import fasttext_files
 from lookonce.precompute.recipes import TRAIN_VECTORS, Recipe
 from lookonce.store.disk import partial_path, sha256_of_file
-from lookonce.store.feature_sets import TRAINED_MODEL, FeatureSet
+from lookonce.store.feature_sets import ARRAY_KINDS, TRAINED_MODEL, FeatureSet
 from lookonce.store.messages import say
 from lookonce.store.reading import Store
 from lookonce.store.records import SHARD_ROWS
@@ -26,7 +26,7 @@ def _texts(store: Store) -> Iterator[pl.Series]:
     yield store.questions.read(["question"])["question"]
     for chunk in store.images.read(["image_id"]).iter_slices(SHARD_ROWS):
         for found in store.sets:
-            if found.keyed_by == "image" and found.kind != "regions":
+            if found.keyed_by == "image" and found.kind not in ARRAY_KINDS:
                 rows = store.per_image(found, chunk["image_id"])
                 yield rows["caption"] if found.kind == "captions" else objects_text(rows["objects"])
 
@@ -42,7 +42,7 @@ def _distinct_texts(table: ShardTable) -> Iterator[pl.Series]:
 
 
 def missing_words(store: Store, recipe: Recipe) -> list[str]:
-    tables = [found.table for found in store.sets if found.keyed_by == "image" and found.kind != "regions"]
+    tables = [found.table for found in store.sets if found.keyed_by == "image" and found.kind not in ARRAY_KINDS]
     texts = [
         store.questions.read(["question"])["question"],
         *(texts for table in tables for texts in _distinct_texts(table)),

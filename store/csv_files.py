@@ -10,7 +10,7 @@ from pathlib import Path
 from lookonce.store.errors import LookonceError
 from lookonce.store.text_files import Record, read_lines
 
-IMAGE_COLUMNS = ("image_id", "image", "file_name", "filename", "file")
+IMAGE_COLUMNS = ("image_id", "image", "file_name", "filename", "file", "image_filename")
 _ANSWER_COLUMN = re.compile(r"answers?_?[0-9]*")
 _MOST_TITLE_LINES = 20
 

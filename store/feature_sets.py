@@ -13,7 +13,8 @@ from lookonce.store.disk import sha256_of_value, write_json
 from lookonce.store.errors import LookonceError
 from lookonce.store.shards import ShardTable
 
-Kind = Literal["captions", "objects", "regions", "vectors"]
+Kind = Literal["captions", "objects", "regions", "grids", "vectors"]
+ARRAY_KINDS = ("regions", "grids")  # a matrix for each image
 KeyedBy = Literal["image", "question", "word"]
 DESCRIPTION = "set.json"
 TRAINED_MODEL = "model.bin"
@@ -61,8 +62,8 @@ class FeatureSet:
     def table(self) -> ShardTable:
         if self.kind == "vectors":
             layout = records.vectors_layout(self.dimensions)
-        elif self.kind == "regions":
-            layout = records.regions_layout(self.dimensions)
+        elif self.kind in ARRAY_KINDS:
+            layout = records.arrays_layout(self.kind, self.dimensions)
         elif self.kind == "objects":
             layout = records.OBJECTS
         elif self.keyed_by == "image":

@@ -13,7 +13,7 @@ import polars as pl
 
 from lookonce.store.disk import partial_path, write_json
 from lookonce.store.errors import LookonceError, first_line
-from lookonce.store.feature_sets import FeatureSet, Kind
+from lookonce.store.feature_sets import ARRAY_KINDS, FeatureSet, Kind
 from lookonce.store.image_vectors import image_rows, image_texts
 from lookonce.store.reading import Store
 from lookonce.store.records import SHARD_ROWS
@@ -51,7 +51,7 @@ class State:
 
 def indexed_sets(store: Store) -> dict[Kind, FeatureSet]:
     """The newest set of each kind. A row never mixes two detectors."""
-    return {found.kind: found for found in store.sets if found.keyed_by != "question" and found.kind != "regions"}
+    return {found.kind: found for found in store.sets if found.keyed_by != "question" and found.kind not in ARRAY_KINDS}
 
 
 def _sources(store: Store) -> dict[str, ShardTable]:

@@ -15,7 +15,7 @@ def say(message: str) -> None:
         tqdm.write(message, file=sys.stderr)
 
 
-def progress(label: str, total: int | None, unit: str, done: int = 0) -> tqdm:
+def progress(label: str, total: int | None, unit: str, done: int = 0, *, quiet: bool = False) -> tqdm:
     """A bar with the rate and the time left. It redraws rarely when it writes to a log file."""
     return tqdm(
         desc=label,
@@ -26,5 +26,5 @@ def progress(label: str, total: int | None, unit: str, done: int = 0) -> tqdm:
         mininterval=0.2 if sys.stderr.isatty() else 10,
         smoothing=0.05,
         dynamic_ncols=True,
-        disable=not is_main_process(),
+        disable=quiet or not is_main_process(),
     )

@@ -118,9 +118,9 @@ class ModelSource:
         except Exception as error:
             raise self.error(f"it cannot be loaded as {expected} ({first_line(error)})") from None
 
-    def load_weights(self, auto_class: Any, folder: Path | None, **options: Any) -> Any:
-        """transformers fills missing tensors with random numbers. We refuse them."""
+    def load_weights(self, auto_class: Any, folder: Path | None, unused: str = " ", **options: Any) -> Any:
+        """transformers fills missing tensors with random numbers. We refuse them, unless they start with `unused`."""
         model, report = auto_class.from_pretrained(folder, output_loading_info=True, trust_remote_code=False, **options)
-        if report["missing_keys"]:
-            raise self.error(f"its weights lack {listing(sorted(report['missing_keys']), 3)}")
+        if missing := sorted(name for name in report["missing_keys"] if not name.startswith(unused)):
+            raise self.error(f"its weights lack {listing(missing, 3)}")
         return model

@@ -1,10 +1,10 @@
-"""Reading a picture's file, and drawing boxes on it."""
+"""Reading a picture's file, and drawing boxes or weights."""
 
 import colorsys
 import io
 import stat
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ MOST_PIXELS = 250_000_000  # phones take 200 million
 MOST_BYTES = 10**9
 _FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF"]
 _LONGEST_DRAWN_SIDE = 1600
+_TILE, _TILES_ACROSS, _GAP, _LINE = 320, 4, 12, 22
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
 
@@ -74,4 +75,17 @@ def draw_boxes(
     for corner, label, colour in boxed:
         pen.rectangle(pen.textbbox(corner, label, font), fill=colour)
         pen.text(corner, label, "black", font)
+    return canvas
+
+
+def draw_weights(pictures: Iterable[Image.Image | None], names: Sequence[str], weights: Sequence[float]) -> Image.Image:
+    across, width, height = min(len(names), _TILES_ACROSS), _TILE + _GAP, _TILE + 2 * _LINE + _GAP
+    canvas = Image.new("RGB", (across * width + _GAP, -(-len(names) // across) * height + _GAP), "white")
+    pen, font = ImageDraw.Draw(canvas), ImageFont.load_default(_LINE - 7)
+    for place, (picture, name, weight) in enumerate(zip(pictures, names, weights, strict=True)):
+        x, y = _GAP + place % across * width, _GAP + place // across * height
+        canvas.paste(ImageOps.pad(picture or Image.new("RGB", (1, 1), "silver"), (_TILE, _TILE), color="white"), (x, y))
+        colour = "seagreen" if weight == max(weights) else "gray"
+        pen.rectangle((x, y + _TILE + 4, x + weight * _TILE, y + _TILE + _LINE - 4), colour)
+        pen.text((x, y + _TILE + _LINE), f"{weight:.0%}  {' '.join(name.split())[-32:]}", "black", font)
     return canvas

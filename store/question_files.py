@@ -1,4 +1,4 @@
-"""Question and annotation files: VQA's, A-OKVQA's, and a user's own rows of image, question and answers."""
+"""Question and annotation files: VQA's, A-OKVQA's, CLEVR's, and a user's own rows of image, question and answers."""
 
 import re
 from collections.abc import Iterator
@@ -83,6 +83,8 @@ def _in_vqa_layout(record: Record) -> Record:
         return record
     if (image := next((row[name] for name in IMAGE_COLUMNS if name in row), None)) is not None:
         row = row | {"image_id": image}
+        if "question_index" in row:  # CLEVR's
+            row.setdefault("question_id", row["question_index"])
         if "question_id" not in row and isinstance(row.get("question"), str):
             row["question_id"] = f"{id_text(image)}: {' '.join(row['question'].split())}"
     answers, choices = row.get("answers", row.get("direct_answers", row.get("answer", []))), row.get("choices")
@@ -115,7 +117,8 @@ def _annotation_rows(path: StrPath) -> Iterator[tuple[Record, _Annotation]]:
     for document in _documents(Path(path)):
         names = document.value.get("question_types") if isinstance(document.value, dict) else None
         names = names if isinstance(names, dict) else {}
-        for record in map(_in_vqa_layout, document.items("annotations")):
+        is_clevr = isinstance(document.value, dict) and "annotations" not in document.value
+        for record in map(_in_vqa_layout, document.items("questions" if is_clevr else "annotations")):
             row = record.parse(_Annotation, "annotations, with one or more answers in each record")
             row.question_type = names.get(row.question_type, row.question_type)
             yield record, row

@@ -44,7 +44,20 @@ class Store:
 
     @property
     def tables(self) -> list[ShardTable]:
-        return [self.images, self.questions, *(found.table for found in self.sets)]
+        return [self.images, self.questions, *(found.table for found in self.sets), *self._sentence_tables("*")]
+
+    def _sentence_tables(self, revision: str) -> list[ShardTable]:
+        folders = sorted((self.path / "sentences").glob(f"{revision[:16]}-[0-9]*"))
+        return [ShardTable(path, records.sentences_layout(int(path.name.partition("-")[2]))) for path in folders]
+
+    def sentences(self, revision: str) -> ShardTable | None:
+        """The vectors that one encoder has made of any texts."""
+        return next(iter(self._sentence_tables(revision)), None)
+
+    def add_sentences(self, revision: str, rows: pl.DataFrame) -> None:
+        """It takes no lock. A text's vector never changes, and two writers' shards get different names."""
+        width = rows["vector"].arr.len()[0]
+        ShardTable(self.path / "sentences" / f"{revision[:16]}-{width}", records.sentences_layout(width)).append(rows)
 
     @classmethod
     def open(cls, path: StrPath) -> "Store":
@@ -95,17 +108,26 @@ class Store:
         has_imported = any(found.kind == "regions" and found.is_imported for found in self.sets)
         return self.choose("regions", use) if has_imported else None
 
-    def view(self, use: Sequence[str] = (), *, regions: bool = False) -> ImageView:
+    def array_sets(self, use: Sequence[str], *, regions: bool, grids: bool) -> dict[Kind, FeatureSet]:
+        sets: dict[Kind, FeatureSet] = {}
+        if grids:
+            if not (found := self.choose("grids", use)):
+                raise LookonceError(f"{self.path} has no grid features. Add them with precompute --grid resnet.")
+            sets["grids"] = found
+        if regions:
+            if not (found := self.regions_of(self.choose("objects", use), use)):
+                raise LookonceError(
+                    f"{self.path} has no regions for these objects. Add them with precompute --regions."
+                )
+            sets["regions"] = found
+        return sets
+
+    def view(self, use: Sequence[str] = (), *, regions: bool = False, grids: bool = False) -> ImageView:
         """Every image, as a dataset for a DataLoader."""
-        if (key := (str(regions), *use)) not in self._views:
+        if (key := (f"{regions} {grids}", *use)) not in self._views:
             kinds: list[Kind] = ["captions", "objects"]
             sets = {kind: found for kind in kinds if (found := self.choose(kind, use, per_image=True))}
-            if regions:
-                if not (found := self.regions_of(sets.get("objects"), use)):
-                    raise LookonceError(
-                        f"{self.path} has no regions for these objects. Add them with precompute --regions."
-                    )
-                sets["regions"] = found
+            sets |= self.array_sets(use, regions=regions, grids=grids)
             self._views[key] = ImageView(self.path, self.images, sets, self.image_names())
         return self._views[key]
 

@@ -74,12 +74,14 @@ def vectors_layout(dimensions: int) -> Layout:
     return Layout(pl.Schema({"word": pl.String(), "vector": pl.Array(pl.Float32, dimensions)}), ("word",))
 
 
-def regions_layout(dimensions: int) -> Layout:
-    columns: dict[str, Any] = {
-        "image_id": pl.Int64,
-        "digest": pl.UInt64,
-        "regions": pl.List(pl.Array(pl.Float32, dimensions)),
-    }
+def sentences_layout(dimensions: int) -> Layout:
+    return Layout(pl.Schema({"text": pl.String(), "vector": pl.Array(pl.Float16, dimensions)}), ("text",))
+
+
+def arrays_layout(kind: str, dimensions: int) -> Layout:
+    """A row of numbers for each of an image's `regions`, or for each cell of its `grids`."""
+    rows = pl.List(pl.Array(pl.Float16 if kind == "grids" else pl.Float32, dimensions))
+    columns: dict[str, Any] = {"image_id": pl.Int64, "digest": pl.UInt64, kind: rows}
     return Layout(pl.Schema(columns), ("image_id",), shard_rows=256)  # about 100 MB
 
 
@@ -104,10 +106,10 @@ def objects_column(per_image: list[list[dict[str, Any]]]) -> pl.Series:
     return pl.Series("objects", pa.array(per_image, arrow_type))
 
 
-def regions_column(per_image: Sequence[np.ndarray]) -> pl.Series:
+def regions_column(per_image: Sequence[np.ndarray], name: str = "regions") -> pl.Series:
     stacked = np.concatenate(per_image)
     rows = pa.FixedSizeListArray.from_arrays(stacked.ravel(), stacked.shape[1])
-    return pl.Series("regions", pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, per_image)]), rows))
+    return pl.Series(name, pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, per_image)]), rows))
 
 
 def region_arrays(column: pl.Series) -> list[np.ndarray]:

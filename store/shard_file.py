@@ -54,7 +54,7 @@ class Shard:
     def __init__(self, path: Path, columns: list[str]) -> None:
         self.path = path
         with path.open("rb") as file, self.reporting_damage():
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._content = content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             with h5py.File(file, "r") as tree:
                 self.columns = {name: _mapped(tree[name], content) for name in columns}
 
@@ -66,6 +66,13 @@ class Shard:
             raise LookonceError(
                 f"{self.path} is damaged ({first_line(error)}). Run 'lookonce verify --repair' on its store."
             ) from None
+
+    def matrix(self, column: str, row: int) -> np.ndarray:
+        """A copy. The pages that it came from are let go, or a pass over a large set would count them all as ours."""
+        node = self.columns[column]
+        found = np.array(node["items"][slice(*node["offsets"][row : row + 2])])
+        self._content.madvise(mmap.MADV_DONTNEED)
+        return found
 
     def read(self, rows: np.ndarray | None, schema: pl.Schema) -> pl.DataFrame:
         """These rows, or all. Nothing in the result refers to the file."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lookonce.store.errors import LookonceError
-from lookonce.store.feature_sets import FeatureSet, Kind
+from lookonce.store.feature_sets import ARRAY_KINDS, FeatureSet, Kind
 from lookonce.store.image_ids import ImageNames
 from lookonce.store.records import OBJECT
 from lookonce.store.shard_file import Shard, python_values
@@ -34,19 +34,19 @@ class MappedTable:
         stacked = np.concatenate([np.empty(0, np.uint64), *(shard.columns["digest"] for shard in self.shards)])
         return stacked[starts[self.shard_of] + self.row_of]
 
-    def find(self, image_id: int) -> tuple[dict[str, Any], int] | None:
-        """The columns of the image's shard, and its row in them."""
+    def find(self, image_id: int) -> tuple[Shard, int] | None:
+        """The image's shard, and its row there."""
         place = self.ids.searchsorted(image_id)
         if place == len(self.ids) or self.ids[place] != image_id:
             return None
-        return self.shards[self.shard_of[place]].columns, int(self.row_of[place])
+        return self.shards[self.shard_of[place]], int(self.row_of[place])
 
 
 class ImageView(Sequence[dict[str, Any]]):
     """A store's images in order of id, as a dataset that is safe in DataLoader workers, forked or spawned.
 
-    Each is a dictionary of `image_id`, `name`, `width`, `height`, `caption` and `objects`, and `regions` if they were
-    asked for. What is unknown or not computed is None.
+    Each is a dictionary of `image_id`, `name`, `width`, `height`, `caption` and `objects`, and `regions` and `grids`
+    if they were asked for. What is unknown or not computed is None.
     """
 
     def __init__(self, path: Path, images: ShardTable, sets: dict[Kind, FeatureSet], names: ImageNames) -> None:
@@ -70,7 +70,7 @@ class ImageView(Sequence[dict[str, Any]]):
         image_id = self.names.identify(str(key))
         if (located := self.images.find(image_id)) is None:
             raise LookonceError(f"{self.path} has no image {key}. Give an id or a file name that it has, or add it.")
-        columns, row = located
+        columns, row = located[0].columns, located[1]
         found = {name: python_values(columns[name], row, row + 1)[0] or None for name in ("name", "width", "height")}
         found = {"image_id": image_id, **found, "caption": None, "objects": None}
         for kind, table in self.tables.items():
@@ -79,14 +79,14 @@ class ImageView(Sequence[dict[str, Any]]):
             )
         return found
 
-    def _feature(self, kind: Kind, located: tuple[dict[str, Any], int] | None, digest: int) -> Any:
+    def _feature(self, kind: Kind, located: tuple[Shard, int] | None, digest: int) -> Any:
         if located is None:
             return None
-        columns, row = located
+        columns, row = located[0].columns, located[1]
         if columns["digest"][row] != digest and not self.sets[kind].is_imported:
             return None
-        if kind == "regions":
-            return np.array(columns["regions"]["items"][slice(*columns["regions"]["offsets"][row : row + 2])])
+        if kind in ARRAY_KINDS:
+            return located[0].matrix(kind, row)
         if kind == "captions":
             return python_values(columns["caption"], row, row + 1)[0]
         return [known_only(each) for each in python_values(columns["objects"], row, row + 1)[0]]

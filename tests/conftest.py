@@ -24,6 +24,11 @@ def t5(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    return tiny_models.save_bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
 def detector(tmp_path_factory):
     return tiny_models.save_detector(tmp_path_factory.mktemp("detector"))
 

@@ -60,6 +60,7 @@ def test_a_real_run_stays_within_its_budget(colours, tmp_path):
         tmp_path,
         "--model=google/flan-t5-small",
         "--steps=3",
+        "--hints=0",
         "--batch-size=57",
         "--device=cpu",
     ]

@@ -75,7 +75,7 @@ def test_a_worker_killed_midway_on_two_nodes(job, colours, t5, tmp_path):
             assert (result["computed"], [failure["image"] for failure in result["failed"]]) == (PHOTOS, ["bad.png"])
 
             (grid := tmp_path / "grid.toml").write_text("seeds = [0]\n[options]\nsteps = 3\n[grid]\nlr = [1e-3, 1e30]")
-            swept = sweep(colours[0], grid, *colours[1:], tmp_path / "sweep", model=t5, ray=cluster.address)
+            swept = sweep(colours[0], grid, *colours[1:], tmp_path / "sweep", model=t5, hints=0, ray=cluster.address)
             assert swept["trained"] == 1 and "stopped being finite" in swept["failed"][0]["reason"]
 
             broken = shutil.copytree(job["detector"], tmp_path / "broken")

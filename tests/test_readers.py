@@ -3,7 +3,6 @@
 import json
 
 import pytest
-import tiny_models
 import transformers
 from samples import COLOURS, write_json
 
@@ -12,12 +11,7 @@ from lookonce.store import LookonceError
 from lookonce.train import ask, classes, predict, prompts, train
 from lookonce.train.decoding import select
 
-RECIPE = {"steps": 150, "lr": 5e-3, "holdout": 0, "top_k": 1, "captions": False}
-
-
-@pytest.fixture(scope="module")
-def bert(tmp_path_factory):
-    return tiny_models.save_bert(tmp_path_factory.mktemp("bert"))
+RECIPE = {"steps": 150, "lr": 5e-3, "holdout": 0, "top_k": 1, "captions": False, "hints": 0}
 
 
 @pytest.fixture(scope="module", params=["t5", "bert"])
@@ -56,7 +50,7 @@ def test_choices_are_ranked_and_written_in_aokvqas_format(run, colours, tmp_path
 
 def test_a_classifier_loads_in_plain_transformers(bert, colours, tmp_path, monkeypatch):
     monkeypatch.setattr(classes, "MOST_CLASSES", 6)
-    train(*colours, tmp_path, model=bert, steps=20, lr=5e-3, answers="sample", precision="fp32")
+    train(*colours, tmp_path, model=bert, steps=20, hints=0, lr=5e-3, answers="sample", precision="fp32")
     plain = transformers.AutoModelForMaskedLM.from_pretrained(tmp_path / "model")
     names, tokenizer = plain.config.answer_classes, transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
     assert len(names) == 6 and set(COLOURS) <= set(names)

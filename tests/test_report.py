@@ -28,7 +28,7 @@ def swept(tmp_path_factory, t5):
     questions = [{"image": key, "question": text, "answers": [text], "question_type": text} for key, text in rows]
     asked = write_lines(folder / "q.jsonl", questions)
     (folder / "grid.toml").write_text(
-        "title = '=<script>%'\nseeds = [0, 1]\n[options]\nmax-tokens = 40\n[grid]\ntop-k = [1, 4]"
+        "title = '=<script>%'\nseeds = [0, 1]\n[options]\nhints = 0\nmax-tokens = 40\n[grid]\ntop-k = [1, 4]"
     )
     sweep(
         folder / "store", folder / "grid.toml", asked, None, folder / "sweep", test_questions=asked, model=t5, steps=1

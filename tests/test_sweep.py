@@ -23,7 +23,7 @@ GRID = 'seeds = [0, 1]\n[options]\nsteps = 3\n[grid]\nformat = ["plain", "object
 def run_sweep(colours, t5, tmp_path):
     def run(text=GRID, **options):
         (tmp_path / "grid.toml").write_text(text)
-        options = {"model": t5, "test_questions": colours[1], "test_annotations": colours[2]} | options
+        options = {"model": t5, "hints": 0, "test_questions": colours[1], "test_annotations": colours[2]} | options
         return sweep(colours[0], tmp_path / "grid.toml", *colours[1:], tmp_path / "sweep", **options)
 
     return run
@@ -36,7 +36,7 @@ def results(folder):
 def test_a_sweeps_run_is_the_run_that_train_makes(run_sweep, colours, t5, tmp_path):
     assert run_sweep("seeds = [4]\n[options]\nsteps = 20\ntop-k = 1", keep_models=True)["trained"] == 1
     [run] = (tmp_path / "sweep").glob("runs/*")
-    train(*colours, tmp_path / "alone", model=t5, steps=20, top_k=1, seed=4)
+    train(*colours, tmp_path / "alone", model=t5, steps=20, top_k=1, hints=0, seed=4)
     assert len({(each / "model" / "model.safetensors").read_bytes() for each in (run, tmp_path / "alone")}) == 1
     assert predict(run, colours[1]) == json.loads((run / "predictions.json").read_text())
     assert score(run / "predictions.json", colours[2]).items() <= results(tmp_path / "sweep")[run.name].items()

@@ -19,8 +19,8 @@ from lookonce.store import LookonceError, import_features, status
 from lookonce.train import ask, loop, predict, prompts, train
 from lookonce.train.runs import Run
 
-LEARN = {"steps": 150, "batch_size": 12, "lr": 1e-2, "holdout": 0.2, "precision": "fp32"}
-SHORT = {"steps": 6, "batch_size": 5, "lr": 1e-3, "holdout": 0.1, "precision": "fp32", "device": "cpu"}
+LEARN = {"steps": 150, "batch_size": 12, "lr": 1e-2, "holdout": 0.2, "hints": 0, "precision": "fp32"}
+SHORT = {"steps": 6, "batch_size": 5, "lr": 1e-3, "holdout": 0.1, "hints": 0, "precision": "fp32", "device": "cpu"}
 
 
 def weights(run):
@@ -61,7 +61,7 @@ def test_plain_transformers_and_ask_give_the_same_answers(learnt, colours, t5):
 
 
 def test_a_saved_flan_t5_keeps_its_untied_head(colours, tmp_path):
-    train(*colours, tmp_path, model="google/flan-t5-small", steps=1, batch_size=1, lr=0, holdout=0)
+    train(*colours, tmp_path, model="google/flan-t5-small", steps=1, batch_size=1, lr=0, holdout=0, hints=0)
     tokens = torch.tensor([[363, 19, 48, 1]])
     saved, first = (AutoModelForSeq2SeqLM.from_pretrained(at) for at in (tmp_path / "model", "google/flan-t5-small"))
     torch.testing.assert_close(saved(tokens, labels=tokens).logits, first(tokens, labels=tokens).logits)

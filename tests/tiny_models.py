@@ -2,6 +2,7 @@
 
 import string
 
+import timm
 import torch
 import transformers as hf
 from samples import COLOURS, THINGS
@@ -57,6 +58,13 @@ def save_bert(folder):
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     tokenizer = hf.BertTokenizer({word: number for number, word in enumerate(words)})
     return _save(folder, hf.BertForMaskedLM(hf.BertConfig(vocab_size=len(words), **sizes)), tokenizer)
+
+
+def save_timm(folder, architecture):
+    torch.manual_seed(0)
+    model = timm.create_model(architecture, num_classes=0)
+    timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
+    return folder
 
 
 def save_detector(folder):

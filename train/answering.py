@@ -1,6 +1,6 @@
-"""`predict` and `ask`: a finished run's answers, from prompts built exactly as it built them."""
+"""`predict`: a finished run's answers, from prompts built exactly as it built them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,27 +8,22 @@ import polars as pl
 
 from lookonce.store.disk import StrPath, require_free
 from lookonce.store.errors import LookonceError
-from lookonce.store.feature_sets import FeatureSet, Kind
 from lookonce.store.hardware import Precision, import_torch
-from lookonce.store.image_ids import digest_of, id_of_name
 from lookonce.store.messages import is_main_process, say
 from lookonce.store.prediction_files import Prediction, write_predictions
 from lookonce.store.question_files import public_id, read_questions
 from lookonce.store.reading import Store
-from lookonce.store.records import NO_DIGEST, flatten_objects
-from lookonce.store.words import Embed
 from lookonce.train.dataset import token_arrays
-from lookonce.train.features import Features, Sets, read_features, settle_options, with_vectors
+from lookonce.train.features import Features, Sets, read_features, settle_options
+from lookonce.train.hints import HintPool, with_keys
 from lookonce.train.prompting import build_prompts
 from lookonce.train.runs import Run
+from lookonce.train.sentences import SentenceEncoder
 from lookonce.train.settings import require_candidates
 from lookonce.train.tokenizing import Tokenizer, reader_source
 
 if TYPE_CHECKING:
     from lookonce.train.decoding import Decoder
-
-# lookonce.precompute.look_at
-Look = Callable[[Path, str, Store, Sets, dict[Kind, str | None], str | None], dict[Kind, pl.Series]]
 
 
 def predict(
@@ -50,12 +45,14 @@ def predict(
     `store` replaces the run's own store, and `use` names sets to read in place of those that it trained on.
     """
     require_candidates(candidates)
-    opened = Run.open(run)
+    if (opened := Run.open(run)).multi:
+        raise LookonceError(f"{run} chooses among several images. Use: lookonce multi predict {run} --set SET")
     if out is not None:
         require_free("--out", Path(out), overwrite)
-    source, sets = _open_features(opened, store, use)
+    source, sets = open_features(opened, store, use)
     asked = source.identify_images(read_questions(questions))
-    answered = _answer(opened, asked, read_features(source, sets, asked), candidates, device, precision)
+    prompts = run_prompts(opened, source, asked, read_features(source, sets, asked), device)
+    answered = answer_prompts(load_decoder(opened, device, precision), prompts, candidates)
     if out is not None and is_main_process():
         write_predictions(Path(out), as_predictions(answered))
     rows = answered.select("question_id", pl.col("^(answer|choice|candidates)$")).to_dicts()
@@ -67,79 +64,7 @@ def as_predictions(answered: pl.DataFrame) -> dict[str, Prediction]:
     return {key: Prediction(*rest) for key, *rest in rows}
 
 
-def ask(
-    run: StrPath,
-    image: StrPath | int,
-    question: str,
-    *,
-    store: StrPath | None = None,
-    use: Sequence[str] = (),
-    caption: str | None = None,
-    captioner: str | None = None,
-    detector: str | None = None,
-    candidates: int = 1,
-    device: str | None = None,
-    precision: Precision | None = None,
-    look: Look | None = None,
-    embed: Embed | None = None,
-) -> dict[str, Any]:
-    """The `answer` and the `prompt` for one question about a cached image or a file. The store is not changed.
-
-    For a new file pass `look=lookonce.precompute.look_at`, and for new words `embed=lookonce.precompute.embed_words`.
-    `captioner` and `detector` stand in for sets that were imported, and `caption` replaces the caption.
-    """
-    if not (question := " ".join(question.split())):
-        raise LookonceError("The question is empty. Give one, in quotes.")
-    require_candidates(candidates)
-    opened, path = Run.open(run), Path(str(image))
-    source, sets = _open_features(opened, store, use)
-    image_id = _cached_file(source, path) if path.is_file() else source.find_image(str(image))
-    asked = pl.DataFrame({"question_id": ["1"], "image_id": [image_id or 0], "question": [question]})
-
-    columns: dict[Kind, pl.Series] = (
-        {} if caption is None or "captions" not in sets else {"captions": pl.Series([caption])}
-    )
-    unseen: Sets = {}
-    for kind, found in sets.items():
-        if kind in ("vectors", *columns):
-            continue
-        if image_id is not None and len(cached := _cached_column(source, found, image_id, question)):
-            columns[kind] = cached
-        elif found.keyed_by == "question" and not (path.is_file() and (captioner or not found.is_imported)):
-            raise LookonceError(
-                f"The captions in {found.name} were each written for one question, and this is not one of them. "
-                f"Give a caption with --caption TEXT, or the image's file{' and a --captioner' * found.is_imported}."
-            )
-        elif not path.is_file():
-            raise LookonceError(f"The set {found.name} lacks image {image}. Add it with precompute, or give its file.")
-        else:
-            unseen[kind] = found
-    if unseen:
-        if look is None:
-            raise LookonceError(f"{path} is not in the store. Pass look=lookonce.precompute.look_at to look at it.")
-        columns |= look(path, question, source, unseen, {"captions": captioner, "objects": detector}, device)
-
-    captions = columns.get("captions")
-    objects = flatten_objects(asked.select("image_id", objects=columns["objects"])) if "objects" in columns else None
-    features = with_vectors(Features(captions, objects), source, sets, asked["question"], embed)
-    answered = _answer(opened, asked, features, candidates, device, precision)
-    return answered.select(pl.col("^(answer|prompt|candidates)$")).row(0, named=True)
-
-
-def _cached_file(store: Store, path: Path) -> int | None:
-    """By its bytes, or by its name if the store has only imported features for that name."""
-    same_name = (pl.col("digest") == NO_DIGEST) & (pl.col("image_id") == id_of_name(path.name))
-    same_bytes = pl.col("digest") == pl.lit(digest_of(path.read_bytes()), pl.UInt64)
-    return next(iter(store.images.read(["image_id", "digest"]).filter(same_bytes | same_name)["image_id"]), None)
-
-
-def _cached_column(store: Store, found: FeatureSet, image_id: int, question: str) -> pl.Series:
-    if found.keyed_by == "question":
-        return pl.Series([store.question_captions(found, image_id).get(question)], dtype=pl.String).drop_nulls()
-    return store.per_image(found, pl.Series([image_id]))["caption" if found.kind == "captions" else "objects"]
-
-
-def _open_features(run: Run, store: StrPath | None, use: Sequence[str]) -> tuple[Store, Sets]:
+def open_features(run: Run, store: StrPath | None, use: Sequence[str]) -> tuple[Store, Sets]:
     """Finds the run's sets by how they were made, so that a name that now means something else is not trusted."""
     if store is None and not Path(run.store).exists():
         raise LookonceError(f"{run.folder} was trained on {run.store}, which is gone. Say where it is with --store.")
@@ -163,17 +88,16 @@ def _tokenizer(run: Run) -> Tokenizer:
     return Tokenizer(reader_source(str(run.model_folder)))
 
 
-def _answer(
-    run: Run,
-    questions: pl.DataFrame,
-    features: Features,
-    candidates: int,
-    device: str | None,
-    precision: Precision | None,
+def run_prompts(
+    run: Run, store: Store, asked: pl.DataFrame, features: Features, device: str | None, keep: bool = True
 ) -> pl.DataFrame:
-    import_torch()
-    prompts = build_prompts(questions, features, settle_options(run.prompts, features), _tokenizer(run))
-    return answer_prompts(load_decoder(run, device, precision, len(prompts) > 1), prompts, candidates)
+    """`keep` adds new sentence vectors to the store."""
+    import_torch()  # before the tokenizer's library does, so that it gets our settings
+    if run.prompts.hints:
+        pool, encoder = HintPool.read(run.folder), SentenceEncoder.named(run.prompts.encoder, run.encoder_revision)
+        asked = with_keys(asked, features, store, encoder, device, keep)
+        features = pool.hinted(asked, features, run.prompts.hints)
+    return build_prompts(asked, features, settle_options(run.prompts, features), _tokenizer(run))
 
 
 def load_decoder(run: Run, device: str | None, precision: Precision | None, show_progress: bool = True) -> "Decoder":

@@ -1,6 +1,7 @@
 """How much memory a run may use, and how much it is using."""
 
 import ctypes
+import os
 import resource
 import sys
 from dataclasses import dataclass
@@ -22,9 +23,9 @@ class Budget:
     limit: int
 
     @classmethod
-    def of(cls, device: str, wanted: int | None, sharing: int = 1) -> "Budget":
-        """No more than is free. `sharing` processes divide the machine's own memory."""
-        place = torch.device(device)
+    def of(cls, device: str, wanted: int | None) -> "Budget":
+        """No more than is free. A launcher's processes divide the machine's own memory."""
+        place, sharing = torch.device(device), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
         free = torch.cuda.mem_get_info(place)[0] if place.type == "cuda" else _free_main_memory() // sharing
         available = cls(place, 0).used() + free
         limit = min(wanted or available, available)

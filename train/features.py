@@ -21,12 +21,13 @@ class Features:
     captions: pl.Series | None = None  # one for each question
     objects: pl.DataFrame | None = None  # one row per object, with its image_id
     vectors: WordVectors | None = None
+    hints: pl.DataFrame | None = None  # for each question's row, each answer and its share of the votes, best first
 
 
-def choose_sets(store: Store, options: PromptOptions, use: Sequence[str]) -> Sets:
+def choose_sets(store: Store, options: PromptOptions, use: Sequence[str], per_image: bool = False) -> Sets:
     """Only the kinds that these prompts read, so that an unused kind never needs a --use."""
     sets: Sets = {}
-    if options.captions and (captions := store.choose("captions", use)):
+    if options.captions and (captions := store.choose("captions", use, per_image=per_image)):
         sets["captions"] = captions
     if options.format != "none":
         if objects := store.choose("objects", use):
@@ -115,4 +116,5 @@ def describe(sets: Sets, options: PromptOptions) -> str:
     if "objects" in sets:
         objects = f"objects from {sets['objects'].name} (top {options.top_k} by {options.rank}, {options.format})"
     vectors = f", with word vectors from {sets['vectors'].name}" if "vectors" in sets else ""
-    return f"Prompts have {captions} and {objects}{vectors}, in at most {options.max_tokens} tokens."
+    hints = f"{options.hints} hints, " * bool(options.hints)
+    return f"Prompts have {hints}{captions} and {objects}{vectors}, in at most {options.max_tokens} tokens."

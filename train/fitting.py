@@ -1,7 +1,6 @@
 """Loading a reader within the memory budget, training it, and saving it."""
 
-import os
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -14,6 +13,7 @@ from lookonce.train.budget import Budget, gigabytes
 from lookonce.train.dataset import Dataset, token_arrays
 from lookonce.train.decoding import Decoder
 from lookonce.train.examples import hardest_batch, total_steps
+from lookonce.train.hints import HintPool
 from lookonce.train.loop import fit
 from lookonce.train.memory_plan import make_plan, refuse_if_hopeless
 from lookonce.train.models import count_weights, load_pretrained, save_trained
@@ -32,7 +32,7 @@ def fit_reader(
     compiled: bool | None,
     keep_model: bool,
 ) -> Decoder:
-    budget = Budget.of(hardware.device, wanted_memory, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    budget = Budget.of(hardware.device, wanted_memory)
     refuse_if_hopeless(run, count_weights(reader_source(run.settings.model), folder), budget)
     reader = load_pretrained(run, folder, hardware, tokenizer, dataset.spelling)
     steps, examples = total_steps(len(dataset.examples), run.settings), dataset.examples
@@ -43,14 +43,6 @@ def fit_reader(
     hardest = hardest_batch(examples, run.settings)[:: accelerator.num_processes]
     plan = make_plan(run, reader, hardest, budget)
     parts = plan.split(reader, hardest)
-    if len(parts) > 1 or plan.recompute != "nothing":
-        split = "whole" if len(parts) == 1 else f"in up to {len(parts)} parts"
-        again = {
-            "nothing": "",
-            "cheap": ", and cheap operations are recomputed",
-            "layers": ", and layers are recomputed",
-        }
-        say(f"To fit {gigabytes(budget.limit)}, a batch is taken {split}{again[plan.recompute]}.")
     if compiled and not reader.can_compile:
         say("Only T5 models without LoRA can be compiled. This one runs as it is.")
 
@@ -64,24 +56,19 @@ def fit_reader(
         reader.train()
         return round(100 * fmean(map(vqa_accuracy, answers, dataset.held_out["answers"].to_list())), 2)
 
-    if accelerator.is_main_process:
-        run.save()
-    accelerator.init_trackers("lookonce", asdict(run.settings) | asdict(run.prompts))
-    try:
-        fit(
-            run,
-            reader,
-            examples,
-            plan,
-            budget,
-            accelerator,
-            bool(compiled),
-            score_holdout if len(dataset.held_out) else None,
-        )
-    finally:
-        for tracker in accelerator.trackers:
-            tracker.finish()
+    fit(
+        run,
+        reader,
+        examples,
+        plan,
+        budget,
+        accelerator,
+        bool(compiled),
+        score_holdout if len(dataset.held_out) else None,
+    )
     if keep_model and accelerator.is_main_process:
+        if run.prompts.hints:
+            HintPool.of(dataset.prompts, run.settings.holdout).save(run.folder)
         save_trained(run, reader, tokenizer)
         run.checkpoint.unlink(missing_ok=True)
     accelerator.wait_for_everyone()

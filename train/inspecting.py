@@ -1,4 +1,4 @@
-"""Looking at one image's cache, and at exactly what the model will read."""
+"""`show`: one image's cache, with its objects ranked."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,37 +6,14 @@ from typing import Any
 
 import polars as pl
 
-from lookonce.store.disk import StrPath, require_free
+from lookonce.store.disk import StrPath
 from lookonce.store.errors import LookonceError
-from lookonce.store.messages import say
-from lookonce.store.question_files import public_id, read_questions
 from lookonce.store.reading import Store
 from lookonce.store.records import OBJECT, flatten_objects, without_nan
 from lookonce.store.words import Embed
-from lookonce.train.features import Features, choose_sets, describe, read_features, settle_options, with_vectors
-from lookonce.train.prompting import build_prompts
+from lookonce.train.features import Features, choose_sets, settle_options, with_vectors
 from lookonce.train.reranking import rank_objects
-from lookonce.train.settings import Preset, PromptOptions, Rank, resolve_options
-from lookonce.train.tokenizing import Tokenizer, reader_source
-
-
-def prompts(
-    store: StrPath, questions: StrPath, *, preset: Preset | None = None, use: Sequence[str] = (), **options: Any
-) -> list[dict[str, Any]]:
-    """Each question's prompt, with its length in `tokens` and whether the budget `cut` it.
-
-    `options` are those of `PromptOptions`, and `model`, whose tokenizer counts the tokens.
-    """
-    prompt_options, settings = resolve_options(preset, options)
-    opened = Store.open(store)
-    asked = opened.identify_images(read_questions(questions))
-    sets = choose_sets(opened, prompt_options, use)
-    features = read_features(opened, sets, asked)
-    prompt_options = settle_options(prompt_options, features)
-    say(describe(sets, prompt_options))
-    built = build_prompts(asked, features, prompt_options, Tokenizer(reader_source(settings.model)))
-    rows = built.select("question_id", "image_id", "prompt", pl.col("tokens").list.len(), "cut").to_dicts()
-    return [row | {"question_id": public_id(row["question_id"])} for row in rows]
+from lookonce.train.settings import PromptOptions, Rank
 
 
 def show(
@@ -57,7 +34,9 @@ def show(
     For a `question` with words that the store has not seen, pass `embed=lookonce.precompute.embed_words`.
     """
     if draw is not None:
-        require_free("--draw", Path(draw), overwrite)
+        from lookonce.store.drawing import require_drawable, save_drawing
+
+        require_drawable(Path(draw), overwrite)
     opened = Store.open(store)
     image_id = opened.find_image(str(image))
     asked = pl.DataFrame({"image_id": [image_id], "question": [question or ""]})
@@ -92,7 +71,5 @@ def show(
         described = without_nan(pl.struct(*OBJECT.to_schema(), pl.col("score").fill_nan(None)))
         shown |= {"rank": rank, "objects": ranked.select(described).to_series().to_list()}
     if draw is not None:
-        from lookonce.store.drawing import save_drawing
-
         save_drawing(opened, image_id, shown["objects"] or [], Path(draw))
     return shown

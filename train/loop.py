@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -49,6 +50,7 @@ def fit(
     reader.register_forward_pre_hook(lambda module, inputs: budget.make_room(progress.plan.need(module, inputs[0])))
     take = _stepper(reader, optimizer, progress.plan, hardest_batch(examples, settings), accelerator)
     if accelerator.is_main_process:
+        run.save()
         run.rewind_log(progress.step)
 
     stream = batches(examples, settings, progress.step)
@@ -56,12 +58,17 @@ def fit(
     score_every = math.ceil(total / _SCORES_PER_RUN)
     saved_at = time.monotonic()
     started = saved_at - progress.seconds
-    with _stop_requests() as stop, progress_bar("Training", total, "steps", progress.step) as bar:
+    with (
+        _tracking(run, accelerator),
+        _stop_requests() as stop,
+        progress_bar("Training", total, "steps", progress.step) as bar,
+    ):
         while progress.step < total:
             count = min(per_look, total - progress.step, score_every - progress.step % score_every)
             rates, losses = [learning_rate(progress.step + ahead, total, settings) for ahead in range(count)], []
             for step, (rate, batch) in enumerate(zip(rates, islice(stream, count), strict=True), progress.step):
                 optimizer.param_groups[0]["lr"] = rate
+                reader.epoch = step // math.ceil(len(examples) / settings.batch_size)
                 losses.append(take(batch, (settings.seed, step)))
             # The request travels with the losses, so that every process stops at the same step.
             shared = torch.stack([*losses, losses[0].new_tensor(float(stop.is_set()))])
@@ -128,6 +135,16 @@ def _diverged(run: Run, step: int) -> LookonceError:
         f"The loss or the weights of {run.folder} stopped being finite by step {step:,}. {kept}"
         f"Train with an --lr below {run.settings.lr:g}, into another --out."
     )
+
+
+@contextmanager
+def _tracking(run: Run, accelerator: Accelerator) -> Iterator[None]:
+    accelerator.init_trackers("lookonce", asdict(run.settings) | asdict(run.prompts))
+    try:
+        yield
+    finally:
+        for tracker in accelerator.trackers:
+            tracker.finish()
 
 
 @contextmanager

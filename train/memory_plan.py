@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from lookonce.store.errors import LookonceError
+from lookonce.store.messages import say
 from lookonce.train.budget import Budget, gigabytes
 from lookonce.train.examples import Example
 from lookonce.train.memory_probe import held_bytes
@@ -91,10 +92,18 @@ def make_plan(run: Run, reader: Reader, hardest: Sequence[Example], budget: Budg
         part = max(plan.split(reader, hardest), key=lambda part: plan.need(reader, part))
         reader.configure(plan.recompute, sparse=False)
         if plan.need(reader, part) - base < (budget.limit - base) / 4 or _fits(reader, part, budget):
+            _announce(plan, len(plan.split(reader, hardest)))
             return plan
         plans = [replace(plan, per_source=1.5 * plan.per_source, per_target=1.5 * plan.per_target) for plan in plans]
     need = min(plan.need(reader, hardest[:1]) for plan in plans)
     raise _does_not_fit(run, f"about {gigabytes(need + 0.05e9)}", budget)
+
+
+def _announce(plan: Plan, parts: int) -> None:
+    if parts > 1 or plan.recompute != "nothing":
+        split = "whole" if parts == 1 else f"in up to {parts} parts"
+        again = {"cheap": ", and cheap operations are recomputed", "layers": ", and layers are recomputed"}
+        say(f"To fit {gigabytes(plan.limit)}, a batch is taken {split}{again.get(plan.recompute, '')}.")
 
 
 def _fits(reader: Reader, examples: Sequence[Example], budget: Budget) -> bool:

@@ -19,11 +19,8 @@ def held_bytes(reader: Reader, length: int, recompute: Recompute) -> np.ndarray:
     """Fixed, per source cell and per target cell, for prompts of up to this length. It takes three small passes."""
     reader.configure(recompute, sparse=False)  # a sparse layer may turn dense as it learns
     long = TOKEN_MULTIPLE * max(math.ceil(length / TOKEN_MULTIPLE), 2)  # whole multiples need no filler
-    targets = tuple(((_TOKEN + number) % reader.output_count,) * 4 for number in range(10))
-    probes = [
-        [Example(np.full(tokens, _TOKEN), targets[:answers], (1.0,) * answers)]
-        for tokens, answers in [(long, 5), (long, 10), (TOKEN_MULTIPLE, 5)]
-    ]
+    sizes = [(long, 1), (long, 2), (TOKEN_MULTIPLE, 1)]
+    probes = [reader.probe(np.full(tokens, _TOKEN), size) for tokens, size in sizes]
     cells = [(1, *reader.cells(probe)) for probe in probes]
     return np.linalg.solve(cells, [_held_by_pass(reader, probe) for probe in probes]).clip(min=0)
 

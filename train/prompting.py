@@ -18,10 +18,12 @@ def build_prompts(
 
     `has_attributes` says whether its ranked objects are written with any.
 
-    A prompt is a sequence of pieces that stand or fall whole: the question, each word of the caption, and each
-    object in rank order. The budget keeps the longest run of them from the start.
+    A prompt is a sequence of pieces that stand or fall whole: the question, each hint, each word of the caption,
+    and each object in rank order. The budget keeps the longest run of them from the start.
     """
     parts = [questions.with_row_index("row").select("row", piece="question: " + pl.col("question"))]
+    if features.hints is not None:
+        parts.append(_hint_pieces(features.hints))
     if features.captions is not None:
         parts.append(_caption_pieces(features.captions))
     described = pl.Series(dtype=pl.UInt32)
@@ -63,6 +65,11 @@ def build_prompts(
 def _headed(heading: str, piece: pl.Expr) -> pl.Expr:
     """The heading is part of the first piece, so that it never stands with nothing after it."""
     return pl.when(_IS_FIRST).then(f"{heading} " + piece).otherwise(piece)
+
+
+def _hint_pieces(hints: pl.DataFrame) -> pl.DataFrame:
+    listed = pl.when(pl.col("row").is_last_distinct()).then("answer").otherwise(pl.col("answer") + ",")
+    return hints.select("row", piece=_headed("hints:", listed))
 
 
 def _caption_pieces(captions: pl.Series) -> pl.DataFrame:

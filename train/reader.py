@@ -27,6 +27,7 @@ class Reader(nn.Module):
         super().__init__()
         self.model = model
         self.recompute: Recompute = "nothing"
+        self.epoch = 0  # for a loss that changes with it
         self.dtype = torch.bfloat16 if precision == "bf16" else torch.float32
 
     def configure(self, recompute: Recompute, *, compiled: bool = False, sparse: bool = True) -> None:
@@ -49,6 +50,11 @@ class Reader(nn.Module):
         """The positions of prompts and of answers that a pass holds, padding included. Memory grows with them."""
         lengths = [len(target) for example in examples for target in example.targets]
         return len(examples) * max(len(example.source) for example in examples), len(lengths) * max(lengths)
+
+    def probe(self, source: np.ndarray, size: int) -> list[Example]:
+        """A small batch to measure memory on. The second count of `cells` grows with `size`."""
+        targets = tuple(((source[0].item() + number) % self.output_count,) * 4 for number in range(5 * size))
+        return [Example(source, targets, (1.0,) * len(targets))]
 
     def forward(self, examples: Sequence[Example], seed: int) -> Tensor:
         """Cross-entropy summed over every answer's tokens, times the answer's weight. `seed` decides the dropout."""

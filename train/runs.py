@@ -1,6 +1,8 @@
 """A run's folder: what it was asked to do, its log, its checkpoint and its model. docs/training.md lists the files."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,9 @@ from lookonce.store.disk import StrPath, atomically, write_json
 from lookonce.store.errors import LookonceError, flag
 from lookonce.store.feature_sets import Kind
 from lookonce.store.hardware import Precision
-from lookonce.train.settings import PromptOptions, TrainSettings
+from lookonce.store.locking import is_vacant, sole_writer
+from lookonce.store.messages import is_main_process, say
+from lookonce.train.settings import MultiSettings, PromptOptions, TrainSettings
 
 FORMAT_VERSION = 1
 _DESCRIPTION = "run.json"
@@ -26,6 +30,8 @@ class Run:
     features: dict[Kind, dict[str, Any]]  # each set's name, fingerprint and provenance
     data: dict[str, dict[str, str]]  # the name and a digest of the questions, the annotations and the prompts
     max_answer_tokens: int
+    encoder_revision: str | None = None
+    multi: MultiSettings | None = None
 
     @classmethod
     def find(cls, folder: StrPath) -> "Run | None":
@@ -38,7 +44,9 @@ class Run:
                 raise LookonceError(
                     f"{folder} has format version {version}, which is newer than ours. Upgrade Lookonce."
                 )
-            parsed = {"settings": TrainSettings(**saved["settings"]), "prompts": PromptOptions(**saved["prompts"])}
+            prompts = PromptOptions(**{"hints": 0} | saved["prompts"])
+            parsed: dict[str, Any] = {"settings": TrainSettings(**saved["settings"]), "prompts": prompts}
+            parsed["multi"] = saved.get("multi") and MultiSettings(**saved["multi"])
             return cls(Path(folder), **saved | parsed)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise LookonceError(
@@ -56,6 +64,24 @@ class Run:
                 "Repeat its train command, or its sweep with --keep-models."
             )
         return run
+
+    @classmethod
+    def begun(cls, out: Path) -> "Run | None":
+        """A run that stopped before its first checkpoint has nothing to lose, and is started afresh."""
+        run = cls.find(out)
+        if run is None and not is_vacant(out):
+            raise LookonceError(f"--out {out} already exists and is not a run. Choose a new or empty folder.")
+        return run if run and run.has_progress else None
+
+    @contextmanager
+    def claimed(self) -> Iterator[bool]:
+        """Holds the folder, and says whether there is training left to do."""
+        with sole_writer(self.folder) if is_main_process() else nullcontext():
+            if earlier := self.begun(self.folder):
+                earlier.require_same(self)
+            if self.is_finished:
+                say(f"{self.folder} has already finished training.")
+            yield not self.is_finished
 
     @property
     def model_folder(self) -> Path:
@@ -101,13 +127,11 @@ class Run:
     def _identity(self) -> dict[str, tuple[Any, Any]]:
         """For each thing that a user can change: how to show it, and what to compare."""
         options = asdict(self.settings) | asdict(self.prompts) | {"precision": self.precision}
+        options |= asdict(self.multi) if self.multi else {}
         return (
             {flag(name): (value, value) for name, value in options.items() if value is not None}
             | {f"the set of {kind}": (found["name"], found["fingerprint"]) for kind, found in self.features.items()}
-            | {
-                flag(name): (self.data[name]["name"], self.data[name]["sha256"])
-                for name in ("questions", "annotations")
-            }
+            | {flag(name): (file["name"], file["sha256"]) for name, file in self.data.items() if name != "prompts"}
         )
 
     def read_log(self) -> list[dict[str, Any]]:

@@ -13,8 +13,11 @@ Format = Literal["none", "objects", "plain", "template"]
 AnswerRule = Literal["all", "sample", "correct"]
 Schedule = Literal["linear", "constant"]
 Preset = Literal["thesis"]
+Method = Literal["attention", "text"]
+Loss = Literal["word", "joint", "annealed", "embedding"]
+Blind = Literal["question", "images"]
 
-
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _UNITS = {"m": 10**6, "g": 10**9, "t": 10**12, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
 
@@ -42,6 +45,8 @@ class PromptOptions:
     format: Format | None = None  # plain, or none for a store without objects
     max_tokens: int = 192
     captions: bool = True
+    hints: int = 5
+    encoder: str | None = None  # of the sentences that hints are found by; None without hints
 
     def __post_init__(self) -> None:
         require_choice("--rank", self.rank or "area", get_args(Rank))
@@ -49,6 +54,7 @@ class PromptOptions:
         if self.top_k != "all" and not (isinstance(self.top_k, int) and self.top_k > 0):
             raise LookonceError(f"--top-k must be a number from 1 up, or 'all', not {self.top_k}.")
         _require("max_tokens", self.max_tokens, 1)
+        _require("hints", self.hints, 0, 101)
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,22 @@ class TrainSettings:
             raise LookonceError("--answers correct leaves no share to set. Use --correct-share with all or sample.")
 
 
+@dataclass(frozen=True)
+class MultiSettings:
+    method: Method = "text"
+    blind: Blind | None = None  # what a baseline never sees
+    question_encoder: str = "bert"  # or lstm, or any text encoder
+    loss: Loss = "annealed"
+    image_weight: float = 1.0
+    regions: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("--method", self.method, get_args(Method))
+        require_choice("--blind", self.blind or "question", get_args(Blind))
+        require_choice("--loss", self.loss, get_args(Loss))
+        _require("image_weight", self.image_weight, 0)
+
+
 def default_lr(width: int, classifier: bool) -> float:
     """Wider models need smaller steps. docs/benchmarks.md says how these were chosen."""
     return 1e-4 if classifier else 1e-3 if width <= 512 else 5e-4
@@ -94,6 +116,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "top_k": 30,
         "format": "plain",
         "max_tokens": 192,
+        "hints": 0,
         "model": "google-t5/t5-base",
         "steps": 20_000,
         "epochs": None,
@@ -118,8 +141,7 @@ def resolve_options(preset: Preset | None, options: dict[str, Any]) -> tuple[Pro
         raise LookonceError("--steps and --epochs both say how long to train. Give only one.")
     if "steps" in given or "epochs" in given:
         given = {"steps": None, "epochs": None} | given
-    if "model" in given:
-        given["model"] = str(given["model"])
+    given |= {name: str(given[name]) for name in ("model", "encoder") if name in given}
     chosen = (PRESETS[preset] if preset else {}) | given
     return (
         PromptOptions(**{name: chosen[name] for name in prompt_names if name in chosen}),

@@ -1,7 +1,6 @@
 """`train`: from a store and a question file to a finished run."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from lookonce.store.disk import StrPath
-from lookonce.store.errors import LookonceError
 from lookonce.store.feature_sets import Kind
 from lookonce.store.hardware import import_torch
-from lookonce.store.locking import is_vacant, sole_writer
-from lookonce.store.messages import is_main_process, say
+from lookonce.store.messages import say
 from lookonce.store.reading import Store
 from lookonce.train.dataset import Dataset, read_labelled
-from lookonce.train.features import Sets, choose_sets, describe, only_covered, read_features, settle_options
+from lookonce.train.features import Features, Sets, choose_sets, describe, only_covered, read_features, settle_options
+from lookonce.train.hints import HintPool, with_keys
 from lookonce.train.prompting import build_prompts
 from lookonce.train.runs import Run
+from lookonce.train.sentences import SentenceEncoder
 from lookonce.train.settings import Preset, PromptOptions, TrainSettings, parse_size, resolve_options
 from lookonce.train.tokenizing import Tokenizer, reader_source
 
@@ -35,14 +34,24 @@ class Origin:
     options: PromptOptions
     questions: str
     annotations: str
+    encoder: SentenceEncoder | None  # for hints
 
     @classmethod
-    def of(cls, store: Store, sets: Sets, options: PromptOptions, questions: StrPath, annotations: StrPath) -> "Origin":
-        features = {
-            kind: {"name": found.name, "fingerprint": found.fingerprint, "provenance": found.provenance}
-            for kind, found in sets.items()
-        }
-        return cls(str(store.path.resolve()), features, options, Path(questions).name, Path(annotations).name)
+    def of(
+        cls,
+        store: Store,
+        sets: Sets,
+        options: PromptOptions,
+        questions: StrPath,
+        annotations: StrPath,
+        earlier: Run | None = None,
+    ) -> "Origin":
+        encoder = SentenceEncoder.named(options.encoder) if options.hints else None
+        if encoder and earlier and earlier.prompts.encoder == encoder.model:
+            encoder = SentenceEncoder.named(encoder.model, earlier.encoder_revision)
+        options = replace(options, encoder=encoder.model if encoder else None)
+        features = recorded(sets)
+        return cls(str(store.path.resolve()), features, options, Path(questions).name, Path(annotations).name, encoder)
 
 
 def train(
@@ -67,23 +76,50 @@ def train(
     """
     prompt_options, settings = resolve_options(preset, options)
     wanted_memory = None if max_memory is None else parse_size(max_memory)
-    earlier = _earlier_run(Path(out))
+    earlier = Run.begun(Path(out))
 
     opened, annotations = Store.open(store), annotations or questions
     asked = read_labelled(opened, questions, annotations)
-    if earlier and not use:  # sets that were added since do not make the command ambiguous
-        names = {found.name for found in opened.sets}
-        use = [found["name"] for found in earlier.features.values() if found["name"] in names]
-    sets = choose_sets(opened, prompt_options, use)
+    sets = choose_sets(opened, prompt_options, use or sets_in_use(opened, earlier))
     asked = only_covered(opened, sets, asked) if settings.skip_uncovered else asked
     features = read_features(opened, sets, asked)
-    origin = Origin.of(opened, sets, settle_options(prompt_options, features), questions, annotations)
+    origin = Origin.of(opened, sets, settle_options(prompt_options, features), questions, annotations, earlier)
     say(describe(sets, origin.options))
 
     def make_prompts(tokenizer: Tokenizer) -> pl.DataFrame:
-        return build_prompts(asked, features, origin.options, tokenizer)
+        return training_prompts(opened, asked, features, origin, settings.holdout, tokenizer, device)
 
     return train_on(make_prompts, origin, settings, Path(out), device, wanted_memory, compile, trackers)[0].summary()
+
+
+def recorded(sets: Sets) -> dict[Kind, dict[str, Any]]:
+    return {
+        kind: {"name": found.name, "fingerprint": found.fingerprint, "provenance": found.provenance}
+        for kind, found in sets.items()
+    }
+
+
+def sets_in_use(store: Store, earlier: Run | None) -> list[str]:
+    """Sets that were added since a run began do not make its command ambiguous."""
+    names = [found["name"] for found in earlier.features.values()] if earlier else []
+    return [found.name for found in store.sets if found.name in names]
+
+
+def training_prompts(
+    store: Store,
+    asked: pl.DataFrame,
+    features: Features,
+    origin: Origin,
+    holdout: float,
+    tokenizer: Tokenizer,
+    device: str | None = None,
+    trained: int | None = None,
+) -> pl.DataFrame:
+    """Hints come from the first `trained` questions, or all, without those that are held out."""
+    if origin.encoder:
+        asked = with_keys(asked, features, store, origin.encoder, device)
+        features = HintPool.of(asked[:trained], holdout).hinted(asked, features, origin.options.hints)
+    return build_prompts(asked, features, origin.options, tokenizer)
 
 
 def train_on(
@@ -101,7 +137,7 @@ def train_on(
 
     It also returns the model, ready to answer, unless the run had already finished.
     """
-    source, earlier = reader_source(settings.model), _earlier_run(out)
+    source, earlier = reader_source(settings.model), Run.begun(out)
     settings = replace(settings, model=source.address)
     same_model = earlier if earlier and earlier.settings.model == settings.model else None
     if same_model and same_model.is_finished and not same_model.settings.lora:
@@ -130,21 +166,11 @@ def train_on(
         origin.features,
         dataset.digests(origin.questions, origin.annotations),
         dataset.max_answer_tokens,
+        origin.encoder.revision if origin.encoder else None,
     )
-    with sole_writer(out) if is_main_process() else nullcontext():
-        if earlier := _earlier_run(out):  # again, now that nobody else can change it
-            earlier.require_same(run)
-        if run.is_finished:
-            say(f"{out} has already finished training.")
+    with run.claimed() as has_work:
+        if not has_work:
             return run, None
         return run, fit_reader(
             run, folder, dataset, tokenizer, accelerator, hardware, wanted_memory, compiled, keep_model
         )
-
-
-def _earlier_run(out: Path) -> Run | None:
-    """A run that stopped before its first checkpoint has nothing to lose, and is started afresh."""
-    run = Run.find(out)
-    if run is None and not is_vacant(out):
-        raise LookonceError(f"--out {out} already exists and is not a run. Choose a new or empty folder.")
-    return run if run and run.has_progress else None
