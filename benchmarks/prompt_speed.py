@@ -6,6 +6,8 @@ python benchmarks/prompt_speed.py STORE QUESTIONS...
 import sys
 import time
 
+import scipy.sparse  # noqa: F401 (the rankings by similarity would import it while they are timed)
+
 from lookonce.train import prompts
 from lookonce.train.tokenizing import Tokenizer, reader_source
 

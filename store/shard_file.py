@@ -4,7 +4,7 @@ import io
 import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +120,11 @@ def _gather(node: Node, dtype: Any, rows: np.ndarray | None) -> pa.Array:
 def _arrow(values: np.ndarray) -> pa.Array:
     """`pa.array` would first import pandas, which takes longer than a query."""
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), values.size, [None, pa.py_buffer(values.ravel())])
+
+
+def list_column(rows: list[list[int]]) -> pl.Series:
+    offsets, items = np.cumsum([0, *map(len, rows)]), np.fromiter(chain.from_iterable(rows), np.int32)
+    return pl.Series(pa.LargeListArray.from_arrays(_arrow(offsets), _arrow(items)))
 
 
 def python_values(node: Node, start: int, stop: int) -> list[Any]:

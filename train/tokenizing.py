@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-import pyarrow as pa
 
 from lookonce.store.model_files import ModelSource
+from lookonce.store.shard_file import list_column
 
 
 def reader_source(model: str) -> ModelSource:
@@ -48,8 +48,7 @@ class Tokenizer:
     def encode_words(self, words: pl.Series) -> pl.Series:
         """Each word's tokens. A word that is not first in its text must come with its leading space."""
         distinct = words.unique().rename("word").to_frame()
-        tokens = pa.array(self.encode(distinct["word"].to_list()), pa.large_list(pa.int32()))
-        table = distinct.with_columns(tokens=pl.Series(tokens))
+        table = distinct.with_columns(tokens=list_column(self.encode(distinct["word"].to_list())))
         return words.rename("word").to_frame().join(table, on="word", how="left", maintain_order="left")["tokens"]
 
     def decode(self, rows: Sequence[Sequence[int]]) -> list[str]:
