@@ -52,9 +52,9 @@ def ask(objects, random, count):
     return [asked[place] for place in random.choice(len(asked), count, replace=False)]
 
 
-def write_scenes(folder, train=3000, test=500, pool=500):
+def write_scenes(folder, train=2000, test=400, pool=400):
     random = np.random.default_rng(0)
-    for split, count, questions in [("train", train, 2), ("test", test, 2), ("pool", pool, 0)]:
+    for split, count, questions in [("train", train, 3), ("test", test, 2), ("pool", pool, 0)]:
         (folder / "images" / split).mkdir(parents=True)
         rows = []
         for name in (f"{split}/{number}.png" for number in range(count)):

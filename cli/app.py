@@ -1,6 +1,5 @@
 """The commands, in the order of the job, and how their errors are shown."""
 
-import atexit
 import gc
 import io
 import os
@@ -44,9 +43,8 @@ app.add_typer(multi, name="multi")
 
 def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("LANCEDB_LOG", "error")
-    # Importing the libraries makes many objects and little garbage, and at the exit none is worth looking for.
+    # Importing the libraries makes many objects and little garbage.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the characters of users' text
     try:
