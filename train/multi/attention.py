@@ -11,7 +11,6 @@ import polars as pl
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from lookonce.store.disk import write_json
 from lookonce.store.hardware import Hardware
@@ -147,13 +146,18 @@ class AttentionModel(Chooser):
             question, is_word = padded.clamp(min=0), padded >= 0
         is_slot = self._padded([[1] * len(each.images) for each in groups], 0).bool()
         seen = [self.sight(image) for each in groups for image in each.images]
-        images = {
-            kind: pad_sequence([torch.from_numpy(each[kind]) for each in seen], True).to(self.model.device, self.dtype)
-            for kind in self.run.features
-        }
+        images = {kind: self._stacked([each[kind] for each in seen]) for kind in self.run.features}
         with self._autocast():
             scores, outputs = self.model(question, is_word, is_slot, images)
         return scores, outputs.float()
+
+    def _stacked(self, arrays: Sequence[np.ndarray]) -> Tensor:
+        shape = (len(arrays), max(map(len, arrays)), arrays[0].shape[1])
+        stacked = torch.empty(shape, dtype=self.dtype, device=self.model.device)
+        for rows, array in zip(stacked, arrays, strict=True):
+            # By way of fp32, since a processor has no quick way from one half precision to the other.
+            rows[: len(array)], rows[len(array) :] = torch.from_numpy(array).to(rows.device).float(), 0
+        return stacked
 
 
 def _question_encoder(run: Run, hardware: Hardware) -> tuple[Any, Tokenizer] | None:

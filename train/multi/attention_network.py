@@ -52,8 +52,11 @@ class CellAttention(nn.Module):
 
     def forward(self, words: Tensor, cells: Tensor, is_cell: Tensor | None) -> Tensor:
         queries = self.query(self.norm(words))
-        heads = queries.unflatten(2, (_HEADS, -1)).transpose(1, 2)
-        found = F.scaled_dot_product_attention(heads, cells, cells, is_cell).transpose(1, 2).flatten(2)
+        heads = queries.unflatten(2, (_HEADS, -1)).permute(0, 2, 3, 1).flatten(0, 1) * cells.shape[2] ** -0.5
+        # Written out, since for so few queries a processor's fused kernel takes three times as long.
+        scores = torch.bmm(cells, heads).mT.contiguous()
+        scores = scores if is_cell is None else scores.where(is_cell, -torch.inf)
+        found = torch.bmm(scores.softmax(2), cells).unflatten(0, (-1, _HEADS)).transpose(1, 2).flatten(2)
         # The product says how well what was found matches what was looked for.
         return words + self.merge(torch.cat([found, found * queries], 2))
 
@@ -112,9 +115,11 @@ class Network(nn.Module):
             return self.lstm(self.embedding(tokens))[0]
 
     def _cells(self, images: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
+        """As [images x heads, cells, a head's width], and which of them are not padding."""
         cells, is_cell = self.grids(images["grids"]), None
-        cells = cells.add_(self.places.to(cells.dtype))
+        cells = cells + self.places.to(cells.dtype)
         if self.regions:
             cells = torch.cat([cells, self.regions(images["regions"])], 1)
-            is_cell = F.pad(images["regions"].any(2), (self.shape.cells, 0), value=True)[:, None, None]
-        return cells.tanh_().unflatten(2, (_HEADS, -1)).transpose(1, 2), is_cell
+            is_cell = F.pad(images["regions"].any(2), (self.shape.cells, 0), value=True)
+            is_cell = is_cell.repeat_interleave(_HEADS, 0)[:, None]
+        return cells.unflatten(2, (_HEADS, -1)).transpose(1, 2).flatten(0, 1).relu(), is_cell
