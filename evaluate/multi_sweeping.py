@@ -70,7 +70,8 @@ class MultiJob(Job):
         return reading + _PER_QUESTION[choices.multi.method] * passes(choices.chooser, *self.sizes)
 
     def do(self, device: str | None) -> None:
-        folder, options = Path(self.folder), self.setting.given | {"seed": self.seed}
+        folder = Path(self.folder)
+        options: dict[str, Any] = self.setting.given | {"seed": self.seed}
         multi_train(self.store, self.sets[0], folder, use=self.use, device=device, max_memory=self.memory, **options)
         run = Run.open(folder)
         multi_predict(
@@ -82,7 +83,7 @@ class MultiJob(Job):
         self.drop_unwanted_checkpoint()
 
     def drop_unwanted_checkpoint(self) -> None:
-        if self.is_finished and not read_result(Path(self.folder))["kept_model"]:  # type: ignore[index]
+        if (result := read_result(Path(self.folder))) and not (result["kept_model"] or self.keep_model):
             for name in ("model", READER):
                 shutil.rmtree(Path(self.folder, name), ignore_errors=True)
 

@@ -47,9 +47,9 @@ def accuracy(every: Sequence[Results], thesis: Sequence[Spread | None]) -> Itera
 def multi_image(every: Sequence[Results]) -> Iterator[Table]:
     keys, images = every[0].questions["question_id"], every[0].questions["image_id"].to_numpy()
     picks = [np.array([[run["per_question_image"][key] for key in keys] for run in each.facts]) for each in every]
-    gaps = zip(["baseline", *differences(picks, images)], _differences(every), strict=True)
+    image_gaps: list[Cell] = ["baseline", *differences(picks, images)]
     rows: list[list[Cell]] = []
-    for each, (image_gap, word_gap) in zip(every, gaps, strict=True):
+    for each, image_gap, word_gap in zip(every, image_gaps, _differences(every), strict=True):
         image, word, both = (each.figure(f"{name}_accuracy") for name in ("image", "word", "both"))
         cells: dict[str | None, list[Cell]] = {
             "question": ["A chooser that never sees the question", image, None, None, image_gap, None],

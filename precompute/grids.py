@@ -20,7 +20,8 @@ class GridEncoder:
         with recipe.source.loading("a timm image classifier"):
             architecture = json.loads((folder / "config.json").read_bytes())["architecture"]
             with torch.device("meta"):
-                strides = timm.create_model(architecture, features_only=True).feature_info.reduction()
+                outline: Any = timm.create_model(architecture, features_only=True)
+            strides = outline.feature_info.reduction()
             # The last map of this stride: ResNet's third stage, or VGG's last convolution.
             stage = max(place for place, stride in enumerate(strides) if stride == _STRIDE)
             model: Any = timm.create_model(f"local-dir:{folder}", True, features_only=True, out_indices=[stage])

@@ -48,12 +48,14 @@ class AttentionModel(Chooser):
         vectors = torch.from_numpy(embed(pl.Series(names))) if embed else torch.empty(len(names), 0)
         ids = rows["image_ids"].explode(empty_as_null=False).sample(_IMAGES_AT_ONCE // 2, with_replacement=True, seed=0)
         seen = {kind: torch.from_numpy(np.concatenate([sight(each)[kind] for each in ids])) for kind in run.features}
+        widths = {kind: features.shape[1] for kind, features in seen.items()}
         shape = Shape(
             names,
             [] if encoder else distinct_words(rows["question"]).to_list(),
             encoder[0].model.config.hidden_size if encoder else 0,
             len(seen["grids"]) // len(ids) if seen else 0,
-            *(seen[kind].shape[1] if kind in seen else 0 for kind in ("grids", "regions")),
+            widths.get("grids", 0),
+            widths.get("regions", 0),
             vectors.shape[1],
         )
         torch.manual_seed(run.settings.seed)

@@ -52,11 +52,13 @@ class CellAttention(nn.Module):
 
     def forward(self, words: Tensor, cells: Tensor, is_cell: Tensor | None) -> Tensor:
         queries = self.query(self.norm(words))
-        heads = queries.unflatten(2, (_HEADS, -1)).permute(0, 2, 3, 1).flatten(0, 1) * cells.shape[2] ** -0.5
+        heads = queries.unflatten(2, (_HEADS, -1)).permute(0, 2, 3, 1).flatten(0, 1)
         # Written out, since for so few queries a processor's fused kernel takes three times as long.
         scores = torch.bmm(cells, heads).mT.contiguous()
         scores = scores if is_cell is None else scores.where(is_cell, -torch.inf)
         found = torch.bmm(scores.softmax(2), cells).unflatten(0, (-1, _HEADS)).transpose(1, 2).flatten(2)
+        # An object fills few cells. Unscaled scores single them out sooner, and the norm keeps their trace in sight.
+        found = F.layer_norm(found, (WIDTH,))
         # The product says how well what was found matches what was looked for.
         return words + self.merge(torch.cat([found, found * queries], 2))
 
