@@ -40,9 +40,9 @@ def demo(
     run("precompute", store, "--images", folder / "photos", *questions, *detector, "--vectors", "train")
     run("status", store)
     run("show", store, "coffee.png", "--rank", "area")
-    run("prompts", store, "--questions", test[0])
     recipe = ["--model", "google/flan-t5-small", "--epochs", 3, "--batch-size", 8, "--lr", "2e-4", "--holdout", 0]
     run("train", store, "--questions", train[0], "--annotations", train[1], "--out", trained, *recipe)
+    run("prompts", store, "--questions", test[0], "--run", trained)
     run("predict", trained, "--questions", test[0], "--out", predictions, "--overwrite")
     run("score", predictions, "--annotations", test[1])
     print("This score means nothing: the questions are few, and they are about the photos that the model trained on.")

@@ -54,6 +54,22 @@ def test_every_command_prints_json_or_text(lookonce, colours, t5, tmp_path):
     assert "Removed boxes" in lookonce("remove", store, "boxes")
 
 
+def test_the_multi_commands_print_json_or_text(lookonce, colours, t5, bert, tmp_path):
+    run, predictions, image_set = tmp_path / "run", tmp_path / "p.json", ("--set", tmp_path / "set.jsonl")
+    labelled = ["--questions", colours[1], "--annotations", colours[2]]
+    models = ["--model", t5, "--encoder", bert, "--hints", 0, "--steps", 2]
+    for arguments, key, text in [
+        (["build", colours[0], *labelled, "--out", image_set[1], "--overwrite"], "questions", "over 60 images"),
+        (["train", colours[0], *image_set, "--out", run, *models], "loss", "2 steps"),
+        (["predict", run, *image_set, "--out", predictions, "--overwrite"], "questions", "60 answers"),
+        (["score", predictions, *image_set], "image_accuracy", "chance is 25.00"),
+    ]:
+        assert key in json.loads(lookonce("multi", *arguments, "--json")) and text in lookonce("multi", *arguments)
+    assert "weights" in lookonce("ask", run, 1, 2, 3, "what is", "--draw", tmp_path / "weights.png")
+    assert "objects:" in lookonce("prompts", colours[0], *labelled[:2], "--run", run)
+    assert "reads one image" in lookonce("ask", run / "reader", 1, 2, "what is", code=1)
+
+
 def test_bad_input_gives_one_message_and_a_failure(lookonce, colours, tmp_path):
     store, questions, annotations = colours
     for arguments, message in [

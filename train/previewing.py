@@ -14,6 +14,7 @@ from lookonce.store.reading import Store
 from lookonce.train.answering import open_features, run_prompts
 from lookonce.train.dataset import read_labelled
 from lookonce.train.features import choose_sets, describe, read_features, settle_options
+from lookonce.train.multi.answering import reader_of
 from lookonce.train.runs import Run
 from lookonce.train.settings import Preset, resolve_options
 from lookonce.train.tokenizing import Tokenizer, reader_source
@@ -41,8 +42,10 @@ def prompts(
         name for name, value in (options | {"preset": preset, "annotations": annotations}).items() if value is not None
     ]:
         raise LookonceError(f"--run has its own options. Leave out {listing(map(flag, given))}.")
+    elif not (trained := reader_of(Run.open(run))):
+        raise LookonceError(f"{run} reads no prompts. Give a run of train, or of multi train --method text.")
     else:
-        opened, sets = open_features(trained := Run.open(run), store, use)
+        opened, sets = open_features(trained, store, use)
         asked = opened.identify_images(read_questions(questions))
         built = run_prompts(trained, opened, asked, read_features(opened, sets, asked), None)
     rows = built.select("question_id", "image_id", "prompt", pl.col("tokens").list.len(), "cut").to_dicts()
