@@ -22,6 +22,7 @@ def sweep(
     epochs: options.GridEpochs = None,
     seed: options.GridSeeds = None,
     no_captions: options.NoCaptions = False,
+    hints: Annotated[int | None, option("N", "Put this many hints in a prompt, in place of the grid's.")] = None,
     use: options.Use = None,
     keep_models: options.KeepModels = False,
     max_memory: options.MaxMemory = None,
@@ -54,6 +55,7 @@ def sweep(
         steps=steps,
         epochs=epochs,
         captions=False if no_captions else None,
+        hints=hints,
         precision=precision,
     )
     printing.emit(result, as_json, printing.swept)

@@ -87,7 +87,7 @@ def test_a_killed_sweep_repeats_no_finished_run(run_sweep, colours, t5, tmp_path
     options = (
         files | {f"test-{name}": path for name, path in files.items()} | {"model": t5, "steps": 30, "out": "sweep"}
     )
-    command = [sys.executable, "-m", "lookonce.cli", "sweep", colours[0], "grid.toml"]
+    command = [sys.executable, "-m", "lookonce.cli", "sweep", colours[0], "grid.toml", "--hints=0"]
     with subprocess.Popen([*command, *(f"--{name}={value}" for name, value in options.items())], cwd=tmp_path) as job:
         while job.poll() is None and len(results(tmp_path / "sweep")) < 2:
             time.sleep(0.01)

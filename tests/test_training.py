@@ -73,7 +73,7 @@ def test_ask_looks_at_a_new_file_as_the_store_did(tmp_path, t5, captioner, detec
     precompute(tmp_path / "store", photo.parent, **models)
     questions = write_questions(tmp_path / "q.json", [(1, "a.png", "what")])
     annotations = write_json(tmp_path / "a.json", [{"question_id": 1, "answers": ["red"]}])
-    train(tmp_path / "store", questions, annotations, tmp_path / "run", model=t5, steps=1)
+    train(tmp_path / "store", questions, annotations, tmp_path / "run", model=t5, steps=1, hints=0)
     same_pixels = write_photo(tmp_path / "new.bmp")
     assert ask(tmp_path / "run", same_pixels, "what", look=look_at) == ask(tmp_path / "run", photo, "what")
     assert status(tmp_path / "store")["images"] == 1
