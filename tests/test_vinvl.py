@@ -141,7 +141,7 @@ def test_ask_captions_a_new_file_from_its_regions(fill, oscar, t5, tmp_path):
     fill(captioner=oscar)
     questions = write_questions(tmp_path / "q.json", [(1, 1, "what")])
     annotations = write_json(tmp_path / "a.json", [{"question_id": 1, "answers": ["red"]}])
-    train(tmp_path / "store", questions, annotations, tmp_path / "run", model=t5, steps=1)
+    train(tmp_path / "store", questions, annotations, tmp_path / "run", model=t5, steps=1, hints=0)
     same_pixels = write_photo(tmp_path / "new.bmp", 1, (90, 20))
     assert ask(tmp_path / "run", same_pixels, "what", look=look_at) == ask(tmp_path / "run", 1, "what")
 
