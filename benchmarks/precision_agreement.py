@@ -27,6 +27,7 @@ parser.add_argument("--detector", default="none", help="seeded: the full-size Vi
 parser.add_argument("--captioner", default="none")
 parser.add_argument("--confident", type=float, default=0.7)
 parser.add_argument("--overlap", type=float, default=0.7, help="the least intersection over union of a match")
+parser.add_argument("--control-only", action="store_true", help="for a processor without bf16")
 options = parser.parse_args()
 
 
@@ -64,5 +65,6 @@ with tempfile.TemporaryDirectory() as temporary:
             (folder / name).mkdir(exist_ok=True)
             Image.fromarray(levels.clip(0, 255).astype(np.uint8)).save(folder / name / f"{number}.png")
     exact = features(folder, "photos", "fp32")
-    compare("bf16", exact, features(folder, "photos", "bf16"))
+    if not options.control_only:
+        compare("bf16", exact, features(folder, "photos", "bf16"))
     compare("fp32, with noise of one level in 255", exact, features(folder, "noisy", "fp32"))

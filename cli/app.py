@@ -1,5 +1,6 @@
 """The commands, in the order of the job, and how their errors are shown."""
 
+import atexit
 import gc
 import io
 import os
@@ -41,10 +42,17 @@ for name in ("build", "train", "predict", "score", "sweep"):
 app.add_typer(multi, name="multi")
 
 
+def _skip_last_collection() -> None:
+    """It takes a fifth of a query's time. With torch it is kept, or Triton would report its objects as leaked."""
+    if "torch" not in sys.modules:
+        gc.freeze()
+
+
 def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("LANCEDB_LOG", "error")
     # Importing the libraries makes many objects and little garbage.
     gc.set_threshold(100_000)
+    atexit.register(_skip_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the characters of users' text
     try:
