@@ -62,7 +62,7 @@ def test_the_rate_warms_up_then_decays():
 
 def test_the_thesis_preset_is_the_papers_and_flags_override_it():
     paper = TrainSettings("google-t5/t5-base", 20_000, None, 24, 5e-5, "constant", 0.1, "sample", 0.0)
-    assert resolve_options("thesis", {}) == (PromptOptions("area", 30, "plain", 192), paper)
+    assert resolve_options("thesis", {}) == (PromptOptions("area", 30, "plain", 192, hints=0), paper)
     _, settings = resolve_options("thesis", {"epochs": 1, "lr": None})
     assert (settings.steps, settings.epochs, settings.lr) == (None, 1, 5e-5)
 
