@@ -20,7 +20,7 @@ from lookonce.train.hints import KEY, HintPool, with_keys
 from lookonce.train.sentences import SentenceEncoder
 from lookonce.train.settings import PromptOptions
 
-store, options, encoder = Store.open(sys.argv[1]), PromptOptions(), SentenceEncoder.named(None)
+store, options, encoder = Store.open(sys.argv[1]), PromptOptions(captions=False), SentenceEncoder.named(None)
 trained = read_labelled(store, *sys.argv[2:4])
 asked = pl.concat([trained, store.identify_images(read_questions(sys.argv[4]))], how="diagonal")
 features = read_features(store, choose_sets(store, options, ()), asked)
