@@ -39,6 +39,7 @@ def prompts(
     encoder: options.Encoder = None,
     holdout: options.Holdout = None,
     use: options.Use = None,
+    device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
     """Print exactly what the model reads for each question.
@@ -48,7 +49,7 @@ def prompts(
     from lookonce.train import prompts
 
     chosen = _prompt_options(rank, top_k, format, max_tokens, no_captions)
-    chosen |= {"model": model, "hints": hints, "encoder": encoder, "holdout": holdout}
+    chosen |= {"model": model, "hints": hints, "encoder": encoder, "holdout": holdout, "device": device}
     for row in prompts(store, questions, annotations=annotations, run=run, preset=preset, use=use or (), **chosen):
         print(json.dumps(row) if as_json else printing.printable(f"{row['question_id']}  {row['prompt']}"))
 
@@ -137,7 +138,7 @@ def train(
 def predict(
     run: options.Run,
     questions: options.Questions,
-    out: Annotated[Path, option("FILE", "Where to write the answers, in the dataset's submission format.")],
+    out: Annotated[Path, option("FILE", "A .json file in the dataset's submission format, or a .csv to read.")],
     overwrite: options.Overwrite = False,
     candidates: options.Candidates = 1,
     store: options.OtherStore = None,

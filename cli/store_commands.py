@@ -90,6 +90,7 @@ def export(
     store: options.Store,
     out: Annotated[Path, option("PATH", "A .parquet, .jsonl or .jsonl.gz file, or a folder for OSCAR's TSV files.")],
     no_regions: Annotated[bool, typer.Option("--no-regions", help="Leave region features out.")] = False,
+    overwrite: options.Overwrite = False,
     use: options.Use = None,
     as_json: options.Json = False,
 ) -> None:
@@ -99,7 +100,7 @@ def export(
     """
     from lookonce.store import export
 
-    result = export(store, out, use=use or (), regions=not no_regions)
+    result = export(store, out, use=use or (), regions=not no_regions, overwrite=overwrite)
     printing.emit(result, as_json, lambda _: [f"Wrote {result['images']:,} images to {' and '.join(result['files'])}."])
 
 

@@ -80,6 +80,8 @@ def read_grid(
         file = msgspec.convert(document, _File)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
         raise LookonceError(f"{path} is not a grid ({error}). See {shipped['rankings']} for an example.") from None
+    if not document:
+        raise LookonceError(f"{path} is empty. See {shipped['rankings']} for an example of a grid.")
     if unknown := document.keys() - vars(file).keys():
         raise LookonceError(
             f"{path} has {listing(sorted(unknown))} at its top. Put options under [options] or [[grid]]."

@@ -23,6 +23,7 @@ from lookonce.train.multi.answering import READER, about, multi_predict
 from lookonce.train.multi.options import Choices, applicable, default_method, resolve_multi
 from lookonce.train.multi.training import choose_multi_sets, multi_train
 from lookonce.train.runs import Run
+from lookonce.train.tokenizing import Tokenizer, reader_source
 from lookonce.train.training import recorded
 
 # For the estimate of time: a chooser's operations for one question about four images, and a prompt's usual tokens.
@@ -119,6 +120,8 @@ def multi_sweep(
     chosen = read_grid(grid, overrides, MULTI_TYPES, lambda options, varied: MultiSetting.of(method | options, varied))
     baselines = [chosen.settings[0].blinded(to) for to in ("question", "images")]
     chosen = replace(chosen, settings=list(dict.fromkeys(chosen.settings + baselines)))
+    for model in {each.choices.reader.model for each in chosen.settings if each.choices.multi.method == "text"}:
+        Tokenizer(reader_source(model))  # refuses a wrong name once, and before any run
     questions = f"prompts/{sha256_of_value([trained.rows(), tested.rows()])[:16]}.parquet"
 
     def plan(setting: MultiSetting, label: dict[str, Any], seeds: Sequence[int]) -> tuple[Entry, list[Job]]:

@@ -1,13 +1,12 @@
 """Writing a report as HTML, Markdown, CSV or LaTeX. In each, users' text stays text."""
 
 import base64
-import csv
-import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from lookonce.evaluate.report_parts import Cell, Difference, Report, Spread, Table, cell_text
+from lookonce.store.csv_files import csv_text
 
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "#$%&_{}"},
@@ -77,18 +76,16 @@ def as_csv(report: Report) -> str:
                 return [value, None, low, high]
         return [cell, None, None, None]
 
-    def safe(value: object) -> object:
-        if isinstance(value, str):  # a spreadsheet would run these as formulas
-            return f"'{value}" if value.lstrip().startswith(tuple("=+-@")) else value
-        return round(value, 4) if isinstance(value, float) else value
-
-    writer = csv.writer(content := io.StringIO())
-    writer.writerow(["table", "row", "label", "column", "value", "deviation", "low", "high"])
-    for table in _printed_tables(report):
-        for number, (label, *cells) in enumerate(table.rows, 1):
-            for column, cell in zip(table.columns[1:], cells, strict=True):
-                writer.writerow(map(safe, [table.title, number, label, column, *fields(cell)]))
-    return content.getvalue()
+    rows = (
+        [
+            round(value, 4) if isinstance(value, float) else value
+            for value in (table.title, number, label, column, *fields(cell))
+        ]
+        for table in _printed_tables(report)
+        for number, (label, *cells) in enumerate(table.rows, 1)
+        for column, cell in zip(table.columns[1:], cells, strict=True)
+    )
+    return csv_text(["table", "row", "label", "column", "value", "deviation", "low", "high"], rows)
 
 
 def as_latex(report: Report) -> str:

@@ -93,8 +93,9 @@ def precompute(
         work = ImageWork.plan(opened, scan, None if asking else captioning, detecting, gridding, regions, use)
         vectors_recipe = choose_recipe(opened, "vectors", vectors, use)
         is_long = work.needs_a_model or (asking and not asking.feature_set)
+        is_new = vectors_recipe and vectors and not vectors_recipe.feature_set
         # Hours of image work must not end in the news that the vectors cannot be had.
-        vectors_model = word_vectors.find_model(vectors_recipe) if vectors_recipe and is_long else None
+        vectors_model = word_vectors.find_model(vectors_recipe) if vectors_recipe and (is_long or is_new) else None
 
         with _runner(ray if work.needs_a_model else None, opened, device) as runner:
             computed, cached = work.do(runner, batch_size), work.cached

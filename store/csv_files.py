@@ -1,9 +1,10 @@
-"""A user's own questions, as a spreadsheet saves them."""
+"""A user's own questions, as a spreadsheet saves them, and tables for a spreadsheet to open."""
 
 import ast
 import csv
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -17,6 +18,17 @@ _MOST_TITLE_LINES = 20
 
 def is_csv(path: Path) -> bool:
     return path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Iterable[object]], delimiter: str = ",") -> str:
+    """Text that a spreadsheet would run as a formula starts with an apostrophe."""
+
+    def inert(value: object) -> object:
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+
+    writer = csv.writer(content := io.StringIO(), delimiter=delimiter)
+    writer.writerows(map(inert, row) for row in chain([header], rows))
+    return content.getvalue()
 
 
 def read_csv(path: Path) -> Iterator[Record]:

@@ -10,7 +10,7 @@ import msgspec
 import polars as pl
 
 from lookonce.store import records
-from lookonce.store.disk import StrPath, atomically
+from lookonce.store.disk import StrPath, atomically, require_free
 from lookonce.store.errors import LookonceError, listing
 from lookonce.store.feature_sets import FeatureSet, Kind
 from lookonce.store.image_ids import FIRST_NAME_ID, id_of_name
@@ -20,7 +20,9 @@ from lookonce.store.reading import Store
 from lookonce.store.records import region_arrays
 
 
-def export(store: StrPath, out: StrPath, *, use: Sequence[str] = (), regions: bool = True) -> dict[str, Any]:
+def export(
+    store: StrPath, out: StrPath, *, use: Sequence[str] = (), regions: bool = True, overwrite: bool = False
+) -> dict[str, Any]:
     """To a .parquet, .jsonl or .jsonl.gz file with a row for each image, or to a folder of OSCAR's TSV files.
 
     Captions that were written for questions go to a JSON Lines file of their own. Returns the `files` written.
@@ -33,8 +35,10 @@ def export(store: StrPath, out: StrPath, *, use: Sequence[str] = (), regions: bo
     by_question = sets.pop("captions") if "captions" in sets and sets["captions"].keyed_by == "question" else None
     beside = out.with_name(f"{out.name.partition('.')[0]}.question_captions.jsonl")
     files = [out, beside] if by_question else [out]
-    if taken := [path for path in files if path.exists()]:
-        raise LookonceError(f"{taken[0]} already exists. Choose another --out, or remove it.")
+    if not out.suffix and out.exists():
+        raise LookonceError(f"--out {out} already exists, and a folder is never replaced. Choose another.")
+    for path in files:
+        require_free("--out", path, overwrite)
 
     name, chunks = out.name.lower(), _chunks(opened, sets)
     with atomically(out) as partial:

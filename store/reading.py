@@ -28,6 +28,10 @@ class Store:
         self.path = path
         self.refresh()
 
+    def __repr__(self) -> str:
+        sets = ", ".join(f"{found.kind} from {found.name}" for found in self.sets) or "no features"
+        return f"<Store {self.path}: {len(self.images):,} images, {sets}>"
+
     def refresh(self) -> None:
         self.sets: list[FeatureSet] = []
         for file in (self.path / "sets").glob(f"[!.]*/{DESCRIPTION}"):

@@ -6,9 +6,22 @@ import pytest
 import samples
 import tiny_models
 
+from lookonce.cli.app import main
 from lookonce.store import import_features
 
 SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture
+def lookonce(capsys):
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        assert (1 if isinstance(stopped.value.code, str) else stopped.value.code) == code, stopped.value.code
+        return capsys.readouterr().out or stopped.value.code
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -1,22 +1,7 @@
 import json
 import re
 
-import pytest
 from samples import write_photo
-
-from lookonce.cli.app import main
-
-
-@pytest.fixture
-def lookonce(capsys):
-    def run(*arguments, code=0):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stopped:
-            main([str(argument) for argument in arguments])
-        assert (1 if isinstance(stopped.value.code, str) else stopped.value.code) == code, stopped.value.code
-        return capsys.readouterr().out or stopped.value.code
-
-    return run
 
 
 def test_every_command_prints_json_or_text(lookonce, colours, t5, tmp_path):

@@ -52,7 +52,11 @@ def test_export_then_import_gives_the_same_store(store, tmp_path, name):
     import_features(tmp_path / "again", *files)
     assert contents(tmp_path / "again") == contents(store)
     with pytest.raises(LookonceError, match="already exists"):
-        export(store, out)
+        export(store, out, overwrite=not out.suffix)
+    if out.suffix:
+        out.write_text("old")
+        export(store, out, overwrite=True)
+        assert out.stat().st_size > 100
 
 
 def test_line_indexes_find_rows_that_pair_by_number(store, tmp_path):

@@ -17,7 +17,7 @@ from lookonce.evaluate import multi_score, multi_sweep, report
 from lookonce.precompute import look_at, precompute
 from lookonce.store import LookonceError, Store, import_features, verify
 from lookonce.train import ask, multi_build, multi_predict, multi_train, predict
-from lookonce.train.multi import attention_network
+from lookonce.train.multi import attention_network, question_states
 from lookonce.train.multi.attention import AttentionModel
 
 NO_MODELS = {"captioner": "none", "detector": "none", "vectors": "none"}
@@ -106,6 +106,17 @@ def test_any_number_of_images_in_any_order_and_new_files(flags, bert, tmp_path):
     ]
     with pytest.raises(LookonceError, match="multi predict"):
         predict(run, flags[2])
+
+
+def test_kept_question_states_train_the_same_model(flags, bert, tmp_path, monkeypatch):
+    rows = [json.loads(line) for line in flags[1].read_text().splitlines()]
+    uneven = [row | {"question": row["question"] + " a" * (place % 3)} for place, row in enumerate(rows)]
+    image_set, losses = write_lines(tmp_path / "set.jsonl", uneven), []
+    for most in (0, 1000):
+        monkeypatch.setattr(question_states, "_MOST_KEPT_TOKENS", most)
+        options = ATTENTION | {"question_encoder": bert, "steps": 4}
+        losses.append(multi_train(flags[0], image_set, tmp_path / str(most), **options)["loss"])
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
 
 def test_a_stopped_run_ends_as_an_unbroken_one_and_the_weight_anneals(flags, tmp_path, monkeypatch):

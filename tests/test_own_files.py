@@ -1,5 +1,6 @@
 """Questions and photos as people have them."""
 
+import csv
 import io
 import os
 import struct
@@ -135,3 +136,18 @@ def test_an_empty_cell_is_named_and_an_id_with_a_point_is_the_id(tmp_path):
     path.write_text("image,question\n9,\n")
     with pytest.raises(LookonceError, match=r"line 2.*`question`"):
         read_questions(path)
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("answers.csv", ","), ("answers.tsv", "\t")])
+def test_answers_as_a_spreadsheet_stay_text(colours, t5, tmp_path, name, delimiter):
+    train(*colours, tmp_path / "run", model=t5, steps=1, hints=0)
+    (tmp_path / "asked.csv").write_text('image,question\n1,"=what is the ""café"", then?"\n')
+    predict(tmp_path / "run", tmp_path / "asked.csv", tmp_path / name)
+    with (tmp_path / name).open(encoding="utf-8-sig", newline="") as file:
+        header, row = csv.reader(file, delimiter=delimiter)
+    assert header == ["image", "question", "answer"] and row[:2] == ["1", """'=what is the "café", then?"""]
+    with pytest.raises(LookonceError, match=r"Predict to a \.json file"):
+        score(tmp_path / name, colours[2])
+    (tmp_path / "asked.csv").write_text("image,question\n999,what\n")
+    with pytest.raises(LookonceError, match=r"--use NAME\.$"):
+        predict(tmp_path / "run", tmp_path / "asked.csv")

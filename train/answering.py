@@ -10,7 +10,7 @@ from lookonce.store.disk import StrPath, require_free
 from lookonce.store.errors import LookonceError
 from lookonce.store.hardware import Precision, import_torch
 from lookonce.store.messages import is_main_process, say
-from lookonce.store.prediction_files import Prediction, write_predictions
+from lookonce.store.prediction_files import Prediction, is_spreadsheet, write_predictions, write_spreadsheet
 from lookonce.store.question_files import public_id, read_questions
 from lookonce.store.reading import Store
 from lookonce.train.dataset import token_arrays
@@ -38,8 +38,9 @@ def predict(
     device: str | None = None,
     precision: Precision | None = None,
 ) -> list[dict[str, Any]]:
-    """Each `question_id` with its `answer`, and its `choice` if it has choices. `out` gets the submission file.
+    """Each `question_id` with its `answer`, and its `choice` if it has choices.
 
+    `out` gets the submission file or, if it ends in .csv or .tsv, a spreadsheet of images, questions and answers.
     With several `candidates`, each question lists them with their chances, and the answer is selected among them.
 
     `store` replaces the run's own store, and `use` names sets to read in place of those that it trained on.
@@ -54,7 +55,10 @@ def predict(
     prompts = run_prompts(opened, source, asked, read_features(source, sets, asked), device)
     answered = answer_prompts(load_decoder(opened, device, precision), prompts, candidates)
     if out is not None and is_main_process():
-        write_predictions(Path(out), as_predictions(answered))
+        if is_spreadsheet(Path(out)):
+            write_spreadsheet(Path(out), answered)
+        else:
+            write_predictions(Path(out), as_predictions(answered))
     rows = answered.select("question_id", pl.col("^(answer|choice|candidates)$")).to_dicts()
     return [row | {"question_id": public_id(row["question_id"])} for row in rows]
 

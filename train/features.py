@@ -76,7 +76,7 @@ def only_covered(store: Store, sets: Sets, questions: pl.DataFrame) -> pl.DataFr
     return kept if len(kept) else questions
 
 
-def read_features(store: Store, sets: Sets, questions: pl.DataFrame, embed: Embed | None = None) -> Features:
+def read_features(store: Store, sets: Sets, questions: pl.DataFrame, *, can_skip: bool = False) -> Features:
     """Every question must be covered: a gap is an error, never a shorter prompt."""
     features, coverage = _read(store, sets, questions)
     for holder, keyed_by, covered in coverage:
@@ -84,10 +84,11 @@ def read_features(store: Store, sets: Sets, questions: pl.DataFrame, embed: Embe
         if len(missing := keys.filter(~covered).unique(maintain_order=True)):
             raise LookonceError(
                 f"{holder} lacks {len(missing):,} of the {keyed_by}s asked about: {listing(missing)}. Add them with "
-                "precompute, or import all of the files in one call and choose that set with --use NAME. "
-                "To train without them, pass --skip-uncovered."
+                "precompute, or import all of the files in one call and choose that set with --use NAME."
+                + " To train without them, pass --skip-uncovered."
+                * can_skip
             )
-    return with_vectors(features, store, sets, questions["question"], embed)
+    return with_vectors(features, store, sets, questions["question"], None)
 
 
 def with_vectors(features: Features, store: Store, sets: Sets, questions: pl.Series, embed: Embed | None) -> Features:

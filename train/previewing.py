@@ -29,15 +29,17 @@ def prompts(
     run: StrPath | None = None,
     preset: Preset | None = None,
     use: Sequence[str] = (),
+    device: str | None = None,
     **options: Any,
 ) -> list[dict[str, Any]]:
     """Each question's prompt, with its length in `tokens` and whether the budget `cut` it.
 
+    With `annotations` it has its `answers` too.
     Hints come from answers: with `annotations` the prompts are those of `train`, and with `run` those of `predict`.
     `options` are those of `PromptOptions`, `holdout`, and `model`, whose tokenizer counts the tokens.
     """
     if run is None:
-        built = _as_trained(Store.open(store), questions, annotations, preset, use, options)
+        built = _as_trained(Store.open(store), questions, annotations, preset, use, device, options)
     elif given := [
         name for name, value in (options | {"preset": preset, "annotations": annotations}).items() if value is not None
     ]:
@@ -47,8 +49,10 @@ def prompts(
     else:
         opened, sets = open_features(trained, store, use)
         asked = opened.identify_images(read_questions(questions))
-        built = run_prompts(trained, opened, asked, read_features(opened, sets, asked), None)
-    rows = built.select("question_id", "image_id", "prompt", pl.col("tokens").list.len(), "cut").to_dicts()
+        built = run_prompts(trained, opened, asked, read_features(opened, sets, asked), device)
+    rows = built.select(
+        "question_id", "image_id", "prompt", pl.col("tokens").list.len(), "cut", pl.col("^answers$")
+    ).to_dicts()
     return [row | {"question_id": public_id(row["question_id"])} for row in rows]
 
 
@@ -58,6 +62,7 @@ def _as_trained(
     annotations: StrPath | None,
     preset: Preset | None,
     use: Sequence[str],
+    device: str | None,
     options: dict[str, Any],
 ) -> pl.DataFrame:
     chosen, settings = resolve_options(preset, options)
@@ -75,4 +80,6 @@ def _as_trained(
     features = read_features(store, sets, asked)
     origin = Origin.of(store, sets, settle_options(chosen, features), questions, annotations or questions)
     say(describe(sets, origin.options))
-    return training_prompts(store, asked, features, origin, settings.holdout, Tokenizer(reader_source(settings.model)))
+    return training_prompts(
+        store, asked, features, origin, settings.holdout, Tokenizer(reader_source(settings.model)), device
+    )

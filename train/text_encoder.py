@@ -15,7 +15,7 @@ from lookonce.store.model_files import ModelSource
 from lookonce.train.decoding import length_batches
 from lookonce.train.reader import Reader
 
-_TOKENS_AT_ONCE = 2048
+TOKENS_AT_ONCE = 2048
 
 
 class TextEncoder(Reader):
@@ -46,7 +46,7 @@ class TextEncoder(Reader):
     @torch.inference_mode()
     def all_vectors(self, sources: Sequence[np.ndarray], on_batch: Callable[[int], Any] = int) -> np.ndarray:
         matrix = np.empty((len(sources), self.model.config.hidden_size), np.float32)
-        for rows in length_batches([len(source) for source in sources], _TOKENS_AT_ONCE):
+        for rows in length_batches([len(source) for source in sources], TOKENS_AT_ONCE):
             matrix[rows] = self.vectors([sources[row] for row in rows]).cpu().numpy()
             on_batch(len(rows))
         return matrix

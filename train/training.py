@@ -82,7 +82,7 @@ def train(
     asked = read_labelled(opened, questions, annotations)
     sets = choose_sets(opened, prompt_options, use or sets_in_use(opened, earlier))
     asked = only_covered(opened, sets, asked) if settings.skip_uncovered else asked
-    features = read_features(opened, sets, asked)
+    features = read_features(opened, sets, asked, can_skip=True)
     origin = Origin.of(opened, sets, settle_options(prompt_options, features), questions, annotations, earlier)
     say(describe(sets, origin.options))
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -21,10 +21,12 @@ from lookonce.train.classes import Classes
 from lookonce.train.dataset import answer_weights
 from lookonce.train.multi.attention_network import Network, Shape
 from lookonce.train.multi.chooser import Chooser, Group, Verdict, image_loss, require_short
-from lookonce.train.multi.options import LSTM, question_source
+from lookonce.train.multi.options import LSTM
 from lookonce.train.multi.sight import Sight
 from lookonce.train.runs import Run
-from lookonce.train.tokenizing import Tokenizer
+
+if TYPE_CHECKING:
+    from lookonce.train.multi.question_states import QuestionStates
 
 _FIRST_ANNEALED_WEIGHT = 4.0  # times --image-weight; it halves with each epoch
 _IMAGES_AT_ONCE = 128
@@ -34,11 +36,13 @@ _WEIGHTS, _SHAPE = "model.safetensors", "config.json"
 class AttentionModel(Chooser):
     can_recompute = ()
 
-    def __init__(self, network: Network, encoder: Any, run: Run, hardware: Hardware, sight: Sight) -> None:
+    def __init__(
+        self, network: Network, encoder: "QuestionStates | None", run: Run, hardware: Hardware, sight: Sight
+    ) -> None:
         assert run.multi
         super().__init__(network.to(hardware.device), hardware.precision)
         self.run, self.multi, self.sight, self.shape = run, run.multi, sight, network.shape
-        self.pretrained = encoder  # with its tokenizer. A tuple keeps it frozen, and out of the checkpoints.
+        self.pretrained = encoder  # not a module, so it stays frozen and out of the checkpoints
 
     @classmethod
     def new(cls, run: Run, hardware: Hardware, sight: Sight, rows: pl.DataFrame, embed: Any) -> "AttentionModel":
@@ -52,7 +56,7 @@ class AttentionModel(Chooser):
         shape = Shape(
             names,
             [] if encoder else distinct_words(rows["question"]).to_list(),
-            encoder[0].model.config.hidden_size if encoder else 0,
+            encoder.width if encoder else 0,
             len(seen["grids"]) // len(ids) if seen else 0,
             widths.get("grids", 0),
             widths.get("regions", 0),
@@ -80,11 +84,13 @@ class AttentionModel(Chooser):
         """An answer that is not a class has no weight."""
         texts = pl.Series([""] * len(rows)) if self.multi.blind == "question" else rows["question"]
         if self.pretrained:
-            sources = self.pretrained[1].encode_answers(texts.to_list())
+            sources = self.pretrained.tokenizer.encode_answers(texts.to_list())
         else:
             numbers = {word: number for number, word in enumerate(self.shape.words, 1)}
             sources = [tuple(numbers.get(word, 0) for word in words) or (0,) for words in split_words(texts).to_list()]
         require_short(rows, sources, self.run.prompts.max_tokens)
+        if self.pretrained:
+            self.pretrained.keep(sources)
         labels, groups = {name: number for number, name in enumerate(self.shape.classes)}, []
         for source, (images, trues, answers) in zip(
             sources, rows["image_ids", "true_image_ids", "answers"].rows(), strict=True
@@ -141,8 +147,7 @@ class AttentionModel(Chooser):
     def _pass(self, groups: Sequence[Group]) -> tuple[Tensor, Tensor]:
         sources = [each.source for each in groups]
         if self.pretrained:
-            with torch.no_grad():
-                question, is_word = self.pretrained[0].states(sources)
+            question, is_word = self.pretrained(sources)
         else:
             padded = self._padded(sources, -1)
             question, is_word = padded.clamp(min=0), padded >= 0
@@ -162,12 +167,9 @@ class AttentionModel(Chooser):
         return stacked
 
 
-def _question_encoder(run: Run, hardware: Hardware) -> tuple[Any, Tokenizer] | None:
+def _question_encoder(run: Run, hardware: Hardware) -> "QuestionStates | None":
     if run.settings.model == LSTM:
         return None
-    from lookonce.train.text_encoder import TextEncoder  # transformers takes seconds that the LSTM need not pay
+    from lookonce.train.multi.question_states import QuestionStates  # transformers takes seconds that the LSTM need not
 
-    source = question_source(run.settings.model)
-    folder = source.fetch(run.model_revision)[0]
-    encoder = TextEncoder.load(source, folder, hardware).eval().requires_grad_(False)
-    return encoder.to(encoder.dtype), Tokenizer(source, folder)
+    return QuestionStates(run, hardware)
