@@ -27,7 +27,7 @@ from lookonce.train.tokenizing import Tokenizer, reader_source
 from lookonce.train.training import recorded
 
 # For the estimate of time: a chooser's operations for one question about four images, and a prompt's usual tokens.
-_PER_QUESTION, _PROMPT_TOKENS = {"attention": 1.2e9, "text": 1.5e9}, 60
+_PER_QUESTION, _PROMPT_TOKENS = {"attention": 0.9e9, "text": 1.5e9}, 60
 
 
 @dataclass(frozen=True)

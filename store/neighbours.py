@@ -16,19 +16,19 @@ def nearest(
     A row whose owner is the query's asker is passed over. Where too few are left, the products are minus infinity.
     """
     members, reads = _clusters(rows, queries)
-    places = np.zeros((*reads.shape, count), np.int64)
-    scores = np.full(places.shape, -np.inf, np.float32)
+    places, scores = np.zeros((len(queries), count), np.int64), np.full((len(queries), count), -np.inf, np.float32)
     for cluster, held in enumerate(members):
-        matrix, kept, (asking, slots) = rows[held], min(count, len(held)), np.nonzero(reads == cluster)
+        matrix, kept, asking = rows[held], min(count, len(held)), np.nonzero(reads == cluster)[0]
         for start in range(0, len(asking) if kept else 0, _QUERIES_AT_ONCE):
-            chunk, slot = asking[start : start + _QUERIES_AT_ONCE], slots[start : start + _QUERIES_AT_ONCE]
+            chunk = asking[start : start + _QUERIES_AT_ONCE]
             products = queries[chunk] @ matrix.T
             products[askers[chunk, None] == owners[held]] = -np.inf
             best = np.argpartition(products, -kept)[:, -kept:]
-            places[chunk, slot, :kept], scores[chunk, slot, :kept] = held[best], np.take_along_axis(products, best, 1)
-    places, scores = places.reshape(len(queries), -1), scores.reshape(len(queries), -1)
-    order = np.lexsort((places, -scores))[:, :count]
-    return np.take_along_axis(places, order, 1), np.take_along_axis(scores, order, 1)
+            rivals = np.hstack([places[chunk], held[best]])
+            marks = np.hstack([scores[chunk], np.take_along_axis(products, best, 1)])
+            order = np.lexsort((rivals, -marks))[:, :count]
+            places[chunk], scores[chunk] = np.take_along_axis(rivals, order, 1), np.take_along_axis(marks, order, 1)
+    return places, scores
 
 
 def _clusters(rows: np.ndarray, queries: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
@@ -43,5 +43,8 @@ def _clusters(rows: np.ndarray, queries: np.ndarray) -> tuple[list[np.ndarray], 
         np.add.at(sums, (sample @ centres.T).argmax(1), sample)
         centres = sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(min=1e-9)
     homes = (rows @ centres.T).argmax(1)
-    reads = np.argpartition(queries @ centres.T, -_CLUSTERS_READ)[:, -_CLUSTERS_READ:]
-    return [np.flatnonzero(homes == cluster) for cluster in range(count)], reads
+    nearness = np.where(np.bincount(homes, minlength=count), queries @ centres.T, -np.inf)  # none reads an empty one
+    reads = np.argpartition(nearness, -_CLUSTERS_READ)[:, -_CLUSTERS_READ:]
+    members = (np.flatnonzero(homes == cluster) for cluster in range(count))
+    # Only rows that are all but equal crowd a cluster so. Some of them do as well, and keep the time linear.
+    return [held[:: 1 + len(held) // MOST_COMPARED] for held in members], reads

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 import polars as pl
+import pyarrow as pa
 
 from lookonce.store.disk import StrPath, atomically
 from lookonce.store.errors import LookonceError
@@ -58,7 +59,9 @@ def read_set(path: StrPath, labelled: bool = True) -> pl.DataFrame:
         rows.append((key, " ".join(row.question.split()), row.image_ids, trues, answers))
     if not rows:
         raise LookonceError(f"{path} holds no questions. Check that it is the right file.")
-    return pl.DataFrame(rows, _SCHEMA, orient="row")
+    # By way of Arrow, which turns Python's lists into columns several times as fast.
+    columns = (pl.Series(pa.array(column)) for column in zip(*rows, strict=True))
+    return pl.DataFrame(dict(zip(_SCHEMA, columns, strict=True))).cast(pl.Schema(_SCHEMA))
 
 
 def write_set(path: Path, rows: pl.DataFrame) -> None:

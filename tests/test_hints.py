@@ -8,7 +8,7 @@ from samples import write_colour_dataset, write_json, write_questions
 
 from lookonce.evaluate import sweep
 from lookonce.store import LookonceError, import_features, neighbours, verify
-from lookonce.train import ask, predict, prompts, train
+from lookonce.train import ask, hints, predict, prompting, prompts, train
 from lookonce.train.dataset import held_out
 from lookonce.train.features import Features
 from lookonce.train.hints import KEY, HintPool
@@ -49,6 +49,7 @@ def test_hints_come_from_other_training_images_only(marked, t5, bert, tmp_path):
     options = {"model": t5, "encoder": bert, "hints": 100, "holdout": 0.25}
     train(store, *trained, tmp_path / "run", steps=1, **options)
     shown = prompts(store, trained[0], annotations=trained[1], **options)
+    assert [row.pop("answers") for row in shown] == [[str(row["image_id"])] for row in shown]
     assert shown == prompts(store, trained[0], run=tmp_path / "run") and len(trained_images(0.25)) == 15
     for row in shown + prompts(store, tested[0], run=tmp_path / "run"):
         assert hinted_images(row["prompt"]) == trained_images(0.25) - {row["image_id"]}
@@ -96,6 +97,22 @@ def test_votes_follow_nearness_and_how_many_people_agree():
     )
     hints = HintPool(rows).hinted(rows[3], Features(), 3).hints
     assert hints["answer"].to_list() == ["b", "c", "a"] and hints["share"][0] == pytest.approx(2 * hints["share"][2])
+
+
+def test_prompts_built_in_parts_are_the_same(marked, t5, bert, monkeypatch):
+    options = {"annotations": marked[1][1], "model": t5, "encoder": bert, "max_tokens": 40}
+    whole = prompts(marked[0], marked[1][0], **options)
+    monkeypatch.setattr(prompting, "_QUESTIONS_AT_ONCE", 7)
+    monkeypatch.setattr(hints, "_QUESTIONS_AT_ONCE", 9)
+    assert prompts(marked[0], marked[1][0], **options) == whole
+    assert "hints:" in whole[-1]["prompt"]
+
+
+def test_equal_rows_are_not_all_compared(monkeypatch):
+    monkeypatch.setattr(neighbours, "MOST_COMPARED", 100)
+    rows, owners = np.ones((1000, 4), "f"), np.arange(1000)
+    assert max(map(len, neighbours._clusters(rows, rows)[0])) <= 100
+    assert (neighbours.nearest(rows, owners, rows[:5], owners[:5], 10)[1] == 4).all()
 
 
 def test_clustered_search_finds_what_exact_search_does(monkeypatch):

@@ -18,7 +18,7 @@ from lookonce.precompute import look_at, precompute
 from lookonce.store import LookonceError, Store, import_features, verify
 from lookonce.train import ask, multi_build, multi_predict, multi_train, predict
 from lookonce.train.multi import attention_network, question_states
-from lookonce.train.multi.attention import AttentionModel
+from lookonce.train.multi.attention import AttentionModel, spread_cells
 
 NO_MODELS = {"captioner": "none", "detector": "none", "vectors": "none"}
 ATTENTION = {"question_encoder": "lstm", "batch_size": 8, "lr": 3e-3, "holdout": 0, "precision": "fp32"}
@@ -85,7 +85,7 @@ def test_the_attention_model_learns_under_each_loss(flags, bert, tmp_path, loss)
 
 
 def test_any_number_of_images_in_any_order_and_new_files(flags, bert, tmp_path):
-    multi_train(*flags[:2], run := tmp_path / "run", steps=5, **ATTENTION | {"question_encoder": bert})
+    multi_train(*flags[:2], run := tmp_path / "run", steps=5, all_cells=True, **ATTENTION | {"question_encoder": bert})
     first = ask(run, [1, 2, 3, 4, 5], "what is red", precision="fp32", draw=tmp_path / "weights.png")
     second = ask(run, [4, 1, 5, 3, 2], "what is red", precision="fp32")
     assert second["weights"] == pytest.approx([first["weights"][place] for place in (3, 0, 4, 2, 1)], abs=1e-6)
@@ -106,6 +106,12 @@ def test_any_number_of_images_in_any_order_and_new_files(flags, bert, tmp_path):
     ]
     with pytest.raises(LookonceError, match="multi predict"):
         predict(run, flags[2])
+
+
+def test_a_step_sees_one_cell_of_every_block_and_the_steps_see_them_all():
+    drawn = [spread_cells(196, seed) for seed in range(40)]
+    assert all(len({(cell // 28, cell % 14 // 2) for cell in cells}) == len(cells) == 49 for cells in drawn)
+    assert set(np.concatenate(drawn)) == set(range(196))
 
 
 def test_kept_question_states_train_the_same_model(flags, bert, tmp_path, monkeypatch):

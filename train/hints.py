@@ -20,6 +20,7 @@ KEY = "hint_key"  # the column of vectors that questions are compared by
 _FILE = "hints.parquet"
 _COLUMNS = ("question_id", "image_id", "question", "answers", KEY)
 _IMAGE_WEIGHT, _NEIGHBOURS, _TEMPERATURE = 0.6, 40, 0.1
+_QUESTIONS_AT_ONCE = 8192  # bounds the memory that a row for each vote takes
 
 
 def with_keys(
@@ -87,9 +88,14 @@ class HintPool:
         given = given.filter(pl.col("answer") != "").group_by("place", "answer").agg(pl.col("each").sum())
         names = given["answer"].unique().sort()
         given = given.with_columns(pl.col("answer").rank("dense") - 1)
-        votes = self.neighbours(asked).join(given, on="place").group_by("row", "answer")
-        # Rounded, since the last digits of a sum depend on how threads shared it out.
-        shares = votes.agg(share=(pl.col("weight") * pl.col("each")).sum().round(9))
-        best = shares.sort("row", "share", "answer", descending=[False, True, False])
-        best = best.filter(pl.int_range(pl.len()).over("row") < count)
+        found = self.neighbours(asked)
+        parts = found.with_columns(part=pl.col("row") // _QUESTIONS_AT_ONCE).partition_by("part") or [found]
+        best = pl.concat(_best_voted(part.join(given, on="place"), count) for part in parts)
         return replace(features, hints=best.with_columns(answer=names.gather(best["answer"])))
+
+
+def _best_voted(votes: pl.DataFrame, count: int) -> pl.DataFrame:
+    # Rounded, since the last digits of a sum depend on how threads shared it out.
+    shares = votes.group_by("row", "answer").agg(share=(pl.col("weight") * pl.col("each")).sum().round(9))
+    best = shares.sort("row", "share", "answer", descending=[False, True, False])
+    return best.filter(pl.int_range(pl.len()).over("row") < count)

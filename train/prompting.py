@@ -8,6 +8,7 @@ from lookonce.train.reranking import rank_objects
 from lookonce.train.settings import PromptOptions
 from lookonce.train.tokenizing import Tokenizer
 
+_QUESTIONS_AT_ONCE = 8192  # bounds the memory that a row for each word takes
 _IS_FIRST = pl.col("row").is_first_distinct()
 
 
@@ -21,6 +22,28 @@ def build_prompts(
     A prompt is a sequence of pieces that stand or fall whole: the question, each hint, each word of the caption,
     and each object in rank order. The budget keeps the longest run of them from the start.
     """
+    parts = {
+        start: questions.slice(start, _QUESTIONS_AT_ONCE) for start in range(0, len(questions), _QUESTIONS_AT_ONCE)
+    }
+    return pl.concat(
+        _build(part, _features_of(part, start, features), options, tokenizer) for start, part in parts.items()
+    )
+
+
+def _features_of(part: pl.DataFrame, start: int, features: Features) -> Features:
+    """With its rows numbered from 0."""
+    captions, objects, hints, row = features.captions, features.objects, features.hints, pl.col("row")
+    return Features(
+        None if captions is None else captions.slice(start, len(part)),
+        None if objects is None else objects.filter(pl.col("image_id").is_in(part["image_id"].implode())),
+        features.vectors,
+        None
+        if hints is None
+        else hints.filter(row.is_between(start, start + len(part), "left")).with_columns(row - start),
+    )
+
+
+def _build(questions: pl.DataFrame, features: Features, options: PromptOptions, tokenizer: Tokenizer) -> pl.DataFrame:
     parts = [questions.with_row_index("row").select("row", piece="question: " + pl.col("question"))]
     if features.hints is not None:
         parts.append(_hint_pieces(features.hints))

@@ -97,6 +97,7 @@ class MultiSettings:
     loss: Loss = "annealed"
     image_weight: float = 1.0
     regions: bool = False
+    all_cells: bool = False  # trains on the whole grid, and not on a fresh quarter of it in each step
 
     def __post_init__(self) -> None:
         require_choice("--method", self.method, get_args(Method))

@@ -32,11 +32,13 @@ class TextEncoder(Reader):
                 module.p = rate
         return self
 
-    def states(self, sources: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
-        """Each token's state, and whether it is real."""
+    def states(self, sources: Sequence[np.ndarray], all_layers: bool = False) -> tuple[Tensor, Tensor]:
+        """Each token's last state, or its mean over `all_layers`, and whether it is real."""
         inputs = self._inputs(sources)
         with self._autocast():
-            return self.model(**inputs).last_hidden_state, inputs["attention_mask"].bool()
+            found = self.model(**inputs, output_hidden_states=all_layers)
+        states = torch.stack(found.hidden_states).mean(0) if all_layers else found.last_hidden_state
+        return states, inputs["attention_mask"].bool()
 
     def vectors(self, sources: Sequence[np.ndarray]) -> Tensor:
         """The mean of each text's states, scaled to unit length."""

@@ -1,6 +1,7 @@
 """The attention model as the trainer sees it: its inputs, its losses and its files."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 _FIRST_ANNEALED_WEIGHT = 4.0  # times --image-weight; it halves with each epoch
 _IMAGES_AT_ONCE = 128
+_EVERY_CELL = slice(None)
 _WEIGHTS, _SHAPE = "model.safetensors", "config.json"
 
 
@@ -66,6 +68,11 @@ class AttentionModel(Chooser):
         network = Network(shape, run.settings.dropout)
         for kind, features in seen.items():
             getattr(network, kind).calibrate(features)
+        if encoder:
+            some = rows["question"].sample(_IMAGES_AT_ONCE // 2, with_replacement=True, seed=0).to_list()
+            sources = [np.array(tokens[: run.prompts.max_tokens]) for tokens in encoder.tokenizer.encode_answers(some)]
+            states, is_word = encoder(sources)
+            network.adapter.calibrate(states[is_word].cpu())
         network.answer_vectors = torch.nn.functional.normalize(vectors - vectors.mean(0))
         return cls(network, encoder, run, hardware, sight)
 
@@ -109,7 +116,9 @@ class AttentionModel(Chooser):
 
     def forward(self, examples: Sequence[Any], seed: int) -> Tensor:
         torch.manual_seed(seed)
-        scores, outputs = self._pass(examples)
+        scores, outputs = self._pass(
+            examples, _EVERY_CELL if self.multi.all_cells else spread_cells(self.shape.cells, seed)
+        )
         entries = [
             (row, label, weight)
             for row, each in enumerate(examples)
@@ -144,7 +153,7 @@ class AttentionModel(Chooser):
                 bar.update(len(batch))
         return verdicts
 
-    def _pass(self, groups: Sequence[Group]) -> tuple[Tensor, Tensor]:
+    def _pass(self, groups: Sequence[Group], shown: Any = _EVERY_CELL) -> tuple[Tensor, Tensor]:
         sources = [each.source for each in groups]
         if self.pretrained:
             question, is_word = self.pretrained(sources)
@@ -153,9 +162,12 @@ class AttentionModel(Chooser):
             question, is_word = padded.clamp(min=0), padded >= 0
         is_slot = self._padded([[1] * len(each.images) for each in groups], 0).bool()
         seen = [self.sight(image) for each in groups for image in each.images]
-        images = {kind: self._stacked([each[kind] for each in seen]) for kind in self.run.features}
+        images = {
+            kind: self._stacked([each[kind][shown if kind == "grids" else _EVERY_CELL] for each in seen])
+            for kind in self.run.features
+        }
         with self._autocast():
-            scores, outputs = self.model(question, is_word, is_slot, images)
+            scores, outputs = self.model(question, is_word, is_slot, images, shown)
         return scores, outputs.float()
 
     def _stacked(self, arrays: Sequence[np.ndarray]) -> Tensor:
@@ -165,6 +177,15 @@ class AttentionModel(Chooser):
             # By way of fp32, since a processor has no quick way from one half precision to the other.
             rows[: len(array)], rows[len(array) :] = torch.from_numpy(array).to(rows.device).float(), 0
         return stacked
+
+
+def spread_cells(cells: int, seed: int) -> np.ndarray:
+    """One from each block of 2 x 2. Neighbours see much the same pixels, so this quarter teaches about as much."""
+    side = math.isqrt(cells)
+    rows, columns = 2 * np.indices((side // 2,) * 2) + np.random.default_rng(seed).integers(
+        2, size=(2, side // 2, side // 2)
+    )
+    return (rows * side + columns).ravel()
 
 
 def _question_encoder(run: Run, hardware: Hardware) -> "QuestionStates | None":

@@ -1,6 +1,7 @@
 """The layers of the multi-image attention model (Bhardwaj, Raj and Dadhania)."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -52,12 +53,12 @@ class CellAttention(nn.Module):
 
     def forward(self, words: Tensor, cells: Tensor, is_cell: Tensor | None) -> Tensor:
         queries = self.query(self.norm(words))
-        heads = queries.unflatten(2, (_HEADS, -1)).permute(0, 2, 3, 1).flatten(0, 1)
+        heads = queries.unflatten(2, (_HEADS, -1)).permute(0, 2, 3, 1).flatten(0, 1) * cells.shape[2] ** -0.5
         # Written out, since for so few queries a processor's fused kernel takes three times as long.
         scores = torch.bmm(cells, heads).mT.contiguous()
         scores = scores if is_cell is None else scores.where(is_cell, -torch.inf)
         found = torch.bmm(scores.softmax(2), cells).unflatten(0, (-1, _HEADS)).transpose(1, 2).flatten(2)
-        # An object fills few cells. Unscaled scores single them out sooner, and the norm keeps their trace in sight.
+        # An object fills few cells, and its trace is faint until the attention has learned. The norm keeps it up.
         found = F.layer_norm(found, (WIDTH,))
         # The product says how well what was found matches what was looked for.
         return words + self.merge(torch.cat([found, found * queries], 2))
@@ -70,7 +71,7 @@ class Network(nn.Module):
         super().__init__()
         self.shape = shape
         if shape.question_width:
-            self.adapter = nn.Linear(shape.question_width, WIDTH)
+            self.adapter = Projection(shape.question_width)
         else:
             self.embedding = nn.Embedding(len(shape.words) + 1, _WORD_WIDTH)
             self.lstm = nn.LSTM(_WORD_WIDTH, WIDTH, batch_first=True)
@@ -92,16 +93,19 @@ class Network(nn.Module):
         return self.answer_vectors.device
 
     def forward(
-        self, question: Tensor, is_word: Tensor, is_slot: Tensor, images: dict[str, Tensor]
+        self, question: Tensor, is_word: Tensor, is_slot: Tensor, images: dict[str, Tensor], shown: Any
     ) -> tuple[Tensor, Tensor]:
-        """Each slot's score, and each question's output. `images` has a row for each slot that is filled."""
+        """Each slot's score, and each question's output. `images` has a row for each slot that is filled.
+
+        `shown` indexes the cells that its grids hold.
+        """
         words = self.word_norm(self.adapter(question) if self.shape.question_width else self._read(question))
         shares = (is_word / is_word.sum(1, keepdim=True))[..., None]
         asked = (words * shares).sum(1)
         if not self.shape.cells:
             return torch.where(is_slot, 0.0, -torch.inf), self.head(asked)
 
-        cells, is_cell = self._cells(images)
+        cells, is_cell = self._cells(images, shown)
         owners = is_slot.nonzero()[:, 0]
         words = words[owners]
         for layer in self.layers:
@@ -116,12 +120,12 @@ class Network(nn.Module):
         with torch.autocast(tokens.device.type, enabled=False):
             return self.lstm(self.embedding(tokens))[0]
 
-    def _cells(self, images: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
+    def _cells(self, images: dict[str, Tensor], shown: Any) -> tuple[Tensor, Tensor | None]:
         """As [images x heads, cells, a head's width], and which of them are not padding."""
         cells, is_cell = self.grids(images["grids"]), None
-        cells = cells + self.places.to(cells.dtype)
+        cells = cells + self.places[shown].to(cells.dtype)
         if self.regions:
             cells = torch.cat([cells, self.regions(images["regions"])], 1)
-            is_cell = F.pad(images["regions"].any(2), (self.shape.cells, 0), value=True)
+            is_cell = F.pad(images["regions"].any(2), (images["grids"].shape[1], 0), value=True)
             is_cell = is_cell.repeat_interleave(_HEADS, 0)[:, None]
-        return cells.unflatten(2, (_HEADS, -1)).transpose(1, 2).flatten(0, 1).relu(), is_cell
+        return cells.unflatten(2, (_HEADS, -1)).transpose(1, 2).flatten(0, 1).tanh(), is_cell

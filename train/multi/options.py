@@ -20,7 +20,7 @@ _APPLY = {
     | {field.name for kind in (PromptOptions, TrainSettings) for field in fields(kind)} - {"skip_uncovered"},
 }
 _DEFAULTS: dict[str, dict[str, Any]] = {
-    "attention": {"epochs": 4, "batch_size": 32, "lr": 3e-4},
+    "attention": {"epochs": 4, "batch_size": 16, "lr": 3e-4},
     "text": {"epochs": 2, "batch_size": 48, "lr": 1e-4},
 }
 

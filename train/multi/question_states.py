@@ -1,4 +1,7 @@
-"""A frozen encoder's states for questions. They never change, so each distinct question is encoded once."""
+"""A frozen encoder's states for questions. They never change, so each distinct question is encoded once.
+
+A state is the mean of all layers. In the last alone, words of one kind, such as colours, are hard to tell apart.
+"""
 
 from collections.abc import Sequence
 
@@ -34,7 +37,7 @@ class QuestionStates:
             return
         with progress("Reading", len(new), "questions") as bar:
             for rows in length_batches([len(source) for source in new], TOKENS_AT_ONCE):
-                states = self.encoder.states([np.array(new[row]) for row in rows])[0]
+                states = self.encoder.states([np.array(new[row]) for row in rows], all_layers=True)[0]
                 self.kept |= {new[row]: each[: len(new[row])] for row, each in zip(rows, states, strict=True)}
                 bar.update(len(rows))
 
@@ -42,6 +45,6 @@ class QuestionStates:
         """Each token's state, and whether it is real."""
         rows = [self.kept[key] for source in sources if (key := tuple(source.tolist())) in self.kept]
         if len(rows) < len(sources):
-            return self.encoder.states(sources)
+            return self.encoder.states(sources, all_layers=True)
         is_real = [row.new_ones(len(row), dtype=torch.bool) for row in rows]
         return pad_sequence(rows, batch_first=True), pad_sequence(is_real, batch_first=True)
