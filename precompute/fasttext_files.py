@@ -17,6 +17,8 @@ _BIN_MAGIC = 793712314
 _TRAINING_THREADS = 11
 TRAINING_SETTINGS = {"model": "skipgram", "dim": 64, "bucket": 50_000, "minCount": 1, "t": 1e-3}
 _TRAINING_WORDS = 1_000_000  # a small corpus is repeated to about this many words
+# Repeating a corpus under this size only draws all vectors one way. Left near their start, they tell spellings apart.
+_LEAST_WORDS = 4000
 
 
 def is_text(path: Path) -> bool:
@@ -80,7 +82,7 @@ def train_model(sentences: Iterable[str], out: Path) -> None:
         for sentence in sentences:
             file.write(sentence + "\n")
             words += sentence.count(" ") + 1
-    epochs = min(max(_TRAINING_WORDS // words, 2), 50)
+    epochs = min(max(_TRAINING_WORDS // words, 2), 50) if words >= _LEAST_WORDS else 1
     model = fasttext.train_unsupervised(
         str(corpus), **TRAINING_SETTINGS, epoch=epochs, thread=_TRAINING_THREADS, verbose=0
     )

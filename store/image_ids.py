@@ -44,10 +44,18 @@ class ImageNames:
         key = unicodedata.normalize("NFC", key).replace("\\", "/").removeprefix("./")
         if (coco_id := id_of_name(key)) < FIRST_NAME_ID:
             return coco_id
-        matches = self._by_short_name.get(key, {})
+        # Windows and macOS ignore case, so their users' files may too.
+        matches = self._by_short_name.get(key) or self._by_folded_name.get(key.casefold(), {})
         if len(matches) > 1:
             raise LookonceError(f"{key} could mean {listing(matches.values())}. Give the whole name.")
         return next(iter(matches), own_id)
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, dict[int, str]]:
+        found: dict[str, dict[int, str]] = defaultdict(dict)
+        for short, matches in self._by_short_name.items():
+            found[short.casefold()] |= matches
+        return found
 
     @cached_property
     def _by_short_name(self) -> dict[str, dict[int, str]]:

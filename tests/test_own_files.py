@@ -8,12 +8,13 @@ import zlib
 
 import pytest
 from PIL import Image
-from samples import write_photo
+from samples import write_json, write_photo
 
 from lookonce.evaluate import score
-from lookonce.precompute import precompute
+from lookonce.precompute import embed_words, precompute
 from lookonce.precompute.detectors import Detector
-from lookonce.store import LookonceError, Store, text_files
+from lookonce.store import LookonceError, Store, import_features, search, text_files
+from lookonce.store.image_ids import ImageNames, id_of_name
 from lookonce.store.pictures import decode
 from lookonce.store.question_files import read_annotations, read_questions
 from lookonce.train import predict, train
@@ -151,3 +152,22 @@ def test_answers_as_a_spreadsheet_stay_text(colours, t5, tmp_path, name, delimit
     (tmp_path / "asked.csv").write_text("image,question\n999,what\n")
     with pytest.raises(LookonceError, match=r"--use NAME\.$"):
         predict(tmp_path / "run", tmp_path / "asked.csv")
+
+
+def test_a_name_in_another_case_is_found_unless_it_is_ambiguous():
+    ids = {name: id_of_name(name) for name in ("IMG_1.JPG", "a/Cat.png", "b/CAT.png")}
+    names = ImageNames(ids.values(), [(key, name, f"/photos/{name}") for name, key in ids.items()])
+    assert [names.identify(key) for key in ("img_1.jpg", "Cat.png")] == [ids["IMG_1.JPG"], ids["a/Cat.png"]]
+    with pytest.raises(LookonceError, match="could mean"):
+        names.identify("cat.png")
+
+
+def test_vectors_trained_on_a_few_captions_tell_them_apart(tmp_path):
+    things = ["rocket", "coffee", "kitten", "flower", "bridge", "guitar"]
+    captions = [
+        {"image_id": key, "caption": f"a {thing} " + "is in the photo " * 2} for key, thing in enumerate(things * 8)
+    ]
+    import_features(tmp_path / "store", write_json(tmp_path / "captions.json", captions))
+    precompute(tmp_path / "store", vectors="train")
+    found = search(tmp_path / "store", "flowers", limit=48, embed=embed_words)
+    assert "flower" in found[0]["caption"] and found[-1]["score"] < found[0]["score"] - 0.1
