@@ -5,12 +5,26 @@ import gc
 import io
 import os
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from lookonce.cli import demo, experiment_commands, model_commands, multi_commands, query_commands, store_commands
 
+
+class _QuickGroup(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Even an unused --help is checked through pydantic, whose import doubles the wait for a command's help."""
+        self.add_help_option = not args or args[0].startswith("-")
+        try:
+            return super().parse_args(ctx, args)
+        finally:
+            self.add_help_option = True
+
+
 app = typer.Typer(
+    cls=_QuickGroup,
     help="Look at each image once, then train visual question answering on the cache. Start with: lookonce demo",
     no_args_is_help=True,
     add_completion=False,
@@ -35,7 +49,9 @@ app.command()(model_commands.ask)
 app.command()(experiment_commands.sweep)
 app.command()(experiment_commands.report)
 multi = typer.Typer(
-    help="Questions that come with several images: pick the right one, then answer.", no_args_is_help=True
+    cls=_QuickGroup,
+    help="Questions that come with several images: pick the right one, then answer.",
+    no_args_is_help=True,
 )
 for name in ("build", "train", "predict", "score", "sweep"):
     multi.command()(getattr(multi_commands, name))

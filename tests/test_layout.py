@@ -41,4 +41,5 @@ def test_reading_a_store_imports_neither_torch_nor_lancedb(colours):
 
 
 def test_help_imports_no_library():
-    assert not modules_after("train", "--help") & {"numpy", "polars", "torch"}
+    for command in [(), ("train",), ("multi", "train")]:
+        assert not modules_after(*command, "--help") & {"numpy", "polars", "torch", "pydantic"}
