@@ -75,7 +75,7 @@ def run_grid(
     with sole_writer(out):
         if is_vacant(out):  # marks the folder as a sweep's before anything else is put in it
             Description(grid.title, grid.seeds, *names, []).write(out)
-        say(f"{grid.title}: {len(grid.settings):,} settings and {len(grid.seeds)} seeds.")
+        say(f"{grid.title}. Settings: {len(grid.settings):,}. Seeds: {len(grid.seeds)}.")
         entries, jobs, failed = _plan(plan, grid)
         Description(grid.title, grid.seeds, *names, entries).write(out)
         for job in jobs:

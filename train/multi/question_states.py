@@ -35,7 +35,7 @@ class QuestionStates:
         new = [source for source in dict.fromkeys(sources) if source not in self.kept]
         if sum(map(len, [*new, *self.kept])) > _MOST_KEPT_TOKENS:
             return
-        with progress("Reading", len(new), "questions") as bar:
+        with progress("Reading", len(new), "questions", quiet=len(new) < 2) as bar:
             for rows in length_batches([len(source) for source in new], TOKENS_AT_ONCE):
                 states = self.encoder.states([np.array(new[row]) for row in rows], all_layers=True)[0]
                 self.kept |= {new[row]: each[: len(new[row])] for row, each in zip(rows, states, strict=True)}
