@@ -13,9 +13,13 @@ import re
 import shlex
 import subprocess
 import sys
+import zipfile
 from contextlib import chdir, redirect_stderr, redirect_stdout
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from io import StringIO
 from pathlib import Path
+from threading import Thread
 
 import common
 import numpy as np
@@ -27,6 +31,7 @@ WORDS, PHOTOS_PER_IMAGE, TESTED_PER_QUESTION = 5000, 0.05, 0.1
 ANNOTATED = "--questions ../train.jsonl --annotations ../train.jsonl"
 TINY = "--model ../../t5 --steps 5"
 COMMANDS = {
+    "download": "download okvqa data --split val --mirror {mirror}",
     "import": "import store --objects ../objects.jsonl --captions ../captions.json",
     "precompute, questions": "precompute store --questions ../train.jsonl --questions ../test.jsonl --vectors train",
     "precompute, photos": "precompute seen --images ../photos --detector ../../detr --captioner none --vectors none",
@@ -82,6 +87,31 @@ def write_inputs(count):
         samples.write_photo(Path("photos", f"{number}.jpg"), number, (160, 120))
 
 
+class QuietFiles(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+def serve_a_mirror():
+    """Of OK-VQA's test split, with the photos as its images."""
+    from lookonce.store.downloading import DATASETS
+
+    def mirrored(address):
+        (path := Path("mirror", address.removeprefix("https://"))).parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    split, photos = DATASETS["okvqa"]["val"], list(enumerate(Path("photos").iterdir()))
+    for key, photo in photos:
+        mirrored(f"s3.amazonaws.com/images.cocodataset.org/{split.image_name(key)}").hardlink_to(photo)
+    for name, address in split.files.items():
+        with zipfile.ZipFile(mirrored(address), "w") as archive:
+            archive.writestr(name, json.dumps([{"image_id": key, "question": "What?"} for key, _ in photos]))
+    ThreadingHTTPServer.request_queue_size = 64
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietFiles, directory=Path("mirror").resolve()))
+    Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}"
+
+
 def from_the_shell(line):
     """A helper process starts it, since a child's peak begins at its parent's size."""
     program = Path(sys.executable).with_name("lookonce")
@@ -101,18 +131,19 @@ def in_process(line):
 
     Path("/proc/self/clear_refs").write_text("5")
     before = memory("VmRSS")
-    return common.seconds(call), memory("VmHWM") - before
+    return common.seconds(call), max(memory("VmHWM") - before, 0)
 
 
-def time_all(folder, measure):
+def time_all(folder, measure, mirror):
     folder.mkdir()
     with chdir(folder):
-        return {name: measure(line) for name, line in COMMANDS.items()}
+        return {name: measure(COMMANDS[name].format(mirror=mirror)) for name in options.only}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a new one")
+    parser.add_argument("--only", nargs="+", choices=COMMANDS, default=COMMANDS, help="with those that they depend on")
     options = parser.parse_args()
     options.folder.mkdir(parents=True)
     os.chdir(options.folder)
@@ -132,10 +163,11 @@ if __name__ == "__main__":
         Path(size).mkdir()
         with chdir(size):
             write_inputs(count)
+            mirror = serve_a_mirror()
         if not columns:
-            time_all(Path(size, "warm-up"), in_process)
-        columns += [time_all(Path(size, way.__name__), way) for way in (from_the_shell, in_process)]
+            time_all(Path(size, "warm-up"), in_process, mirror)
+        columns += [time_all(Path(size, way.__name__), way, mirror) for way in (from_the_shell, in_process)]
     print("| Command | Small, shell | Small, Python | Large, shell | Large, Python |\n" + "| --- " * 5 + "|")
-    for name in COMMANDS:
+    for name in options.only:
         cells = (f"{seconds:.2f} s, {memory / 1e9:.2f} GB" for seconds, memory in (each[name] for each in columns))
         print(f"| {name} | {' | '.join(cells)} |")
