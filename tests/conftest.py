@@ -1,5 +1,6 @@
 """Tiny models and a small dataset, built here so that most tests need no download."""
 
+import multiprocessing
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,9 @@ from lookonce.cli.app import main
 from lookonce.store import import_features
 
 SHARED = Path(__file__).parents[2] / "shared"
+# The crash tests fork hundreds of jobs from a process that has imported the libraries but never used them, which saves
+# seconds each time. It is set here since any test may be the one that starts that process, as a DataLoader does.
+multiprocessing.set_forkserver_preload(["lancedb", "scipy.sparse", "lookonce.precompute", "PIL.Image"])
 
 
 @pytest.fixture

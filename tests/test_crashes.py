@@ -29,9 +29,7 @@ def clean(inputs):
 
 
 def exit_code(target, *arguments):
-    # Forked from a process that has imported the libraries but never used them, which saves seconds each time.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["lancedb", "scipy.sparse", "lookonce.precompute", "PIL.Image"])
     process = context.Process(target=target, args=arguments, daemon=True)
     process.start()
     process.join(100)
