@@ -15,7 +15,7 @@ from lookonce.store.errors import LookonceError, first_line, listing
 
 DESCRIPTION_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
 _WEIGHT_FORMATS = ("model*.safetensors", "pytorch_model*.bin", "*.pth")
-_QUIET_SECONDS = 2
+_QUIET_SECONDS, _MOST_WAITED_SECONDS = 2, 86_400
 _HUB_NAME = re.compile(r"[\w][\w.-]*(/[\w.-]+)?")
 
 
@@ -79,8 +79,10 @@ class ModelSource:
         return Path(self.name) if self.is_local else self.download(DESCRIPTION_FILES)
 
     def download(self, files: Sequence[str], revision: str | None = None) -> Path:
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import constants, snapshot_download
 
+        # People set this to years to mean "never", which overflows the timer of the hub's HTTP library.
+        constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _MOST_WAITED_SECONDS)
         if not _HUB_NAME.fullmatch(self.name):
             raise self.error("there is no such file or folder")
         try:

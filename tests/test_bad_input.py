@@ -12,6 +12,7 @@ from samples import write_json, write_photo
 
 from lookonce.evaluate import sweep
 from lookonce.store import fetching
+from lookonce.store.model_files import ModelSource
 from lookonce.train import multi_build, multi_predict, multi_train, predict, train
 
 LABELLED, SMALL = "--questions questions.json --annotations annotations.json", "--model t5 --steps 1"
@@ -118,6 +119,12 @@ def test_each_spoiled_input_is_named_and_nothing_changes(command, workplace, loo
             assert contents() == before, bad
             tried += 1
     assert tried >= 4
+
+
+def test_an_endless_hub_timeout_does_not_overflow(monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(constants.HF_HUB_ETAG_TIMEOUT))
+    assert int(ModelSource("some/model", "--model", "another").description().name) * 1000 < 2**31
 
 
 def test_a_download_without_a_network(lookonce, tmp_path, monkeypatch):
