@@ -16,7 +16,7 @@ from lookonce.train.stepping import trainable
 
 # A pass holds more than it saves for the backward pass: gradients in flight, and the allocator's gaps.
 _OVERHEAD = 1.25
-_SPARE_BYTES = 150e6
+_SPARE_BYTES = 220e6
 # What each way of saving memory costs, in prompt tokens' worth of work. Each part reads and writes every weight.
 _WORK_PER_TOKEN: dict[Recompute, float] = {"nothing": 1, "cheap": 1.1, "layers": 1.35}
 _WORK_PER_PART = 300
