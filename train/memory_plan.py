@@ -16,7 +16,8 @@ from lookonce.train.stepping import trainable
 
 # A pass holds more than it saves for the backward pass: gradients in flight, and the allocator's gaps.
 _OVERHEAD = 1.25
-_SPARE_BYTES = 220e6
+_SPARE_BYTES = 150e6
+_GAPS_PER_GRADIENT = 0.25  # each pass makes and frees a gradient for every weight, which leaves gaps in the heap
 # What each way of saving memory costs, in prompt tokens' worth of work. Each part reads and writes every weight.
 _WORK_PER_TOKEN: dict[Recompute, float] = {"nothing": 1, "cheap": 1.1, "layers": 1.35}
 _WORK_PER_PART = 300
@@ -72,7 +73,7 @@ def make_plan(run: Run, reader: Reader, hardest: Sequence[Example], budget: Budg
     sizes = [weight.nbytes for weight in trainable(reader).values()]
     budget.give_back()
     # The largest gradient exists up to three times while it is summed.
-    base = budget.used() + 3 * sum(sizes) + 2 * max(sizes) + _SPARE_BYTES
+    base = budget.used() + (3 + _GAPS_PER_GRADIENT) * sum(sizes) + 2 * max(sizes) + _SPARE_BYTES
 
     def plan_for(recompute: Recompute) -> Plan:
         # The layer that is being recomputed is held whole.
