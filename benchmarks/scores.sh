@@ -30,6 +30,6 @@ lookonce train aokvqa --questions "$data"/aokvqa/aokvqa_v1p0_train.json* --out a
 lookonce predict aok --questions "$data"/aokvqa/aokvqa_v1p0_val.json* --out aok.json --overwrite
 lookonce score aok.json --annotations "$data"/aokvqa/aokvqa_v1p0_val.json*
 
-for budget in "" "--max-memory 6GB" "--max-memory 5.3GB" "--max-memory 2.0GB --lora 16"; do
+for budget in "" "--max-memory 6GB" "--max-memory 5.4GB" "--max-memory 2.4GB --lora 16"; do
     lookonce train store "${train[@]}" --out "memory${budget// /}" --preset thesis --steps 6 $budget
 done
