@@ -18,10 +18,13 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run", type=Run.open)
 parser.add_argument("questions")
 parser.add_argument("--batch-size", type=int, default=64, help="for generate")
+parser.add_argument("--candidates", type=int, help="beams for both; by default the run's")
 parser.add_argument("--device")
 parser.add_argument("--precision", choices=["fp32", "bf16"])
 options = parser.parse_args()
 run, answers = options.run, {}
+count = options.candidates or run.candidates
+beams = {"num_beams": count, "length_penalty": 0.0} if count > 1 else {}
 _, hardware = join_processes(options.device, options.precision)
 rows = prompts(run.store, options.questions, run=run.folder)
 
@@ -37,15 +40,17 @@ def generate():
     for start in range(0, len(ordered), options.batch_size):
         batch = ordered[start : start + options.batch_size]
         inputs = tokenizer([row["prompt"] for row in batch], padding=True, return_tensors="pt").to(hardware.device)
-        tokens = model.generate(**inputs, max_new_tokens=run.max_answer_tokens, do_sample=False)
+        tokens = model.generate(**inputs, max_new_tokens=run.max_answer_tokens, do_sample=False, **beams)
         for row, answer in zip(batch, tokenizer.batch_decode(tokens, skip_special_tokens=True), strict=True):
             answers[row["question_id"]] = answer.strip()
 
 
 ours = []
-fast = common.seconds(lambda: ours.extend(predict(run.folder, options.questions, **vars(hardware))), hardware.device)
+fast = common.seconds(
+    lambda: ours.extend(predict(run.folder, options.questions, candidates=count, **vars(hardware))), hardware.device
+)
 slow = common.seconds(generate, hardware.device)
-same = sum(row["answer"] == answers[row["question_id"]] for row in ours)
+same = sum(row.get("candidates", [row])[0]["answer"] == answers[row["question_id"]] for row in ours)
 print(
     f"{hardware}: generate {slow:.1f} s, predict {fast:.1f} s ({slow / fast:.2f}x). {same} of {len(ours)} are the same."
 )

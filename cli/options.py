@@ -27,12 +27,16 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output file 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Use = Annotated[list[str] | None, option("NAME", "The feature set to use, where a store has several. Repeatable.")]
 Device = Annotated[str | None, option("NAME", "cpu, cuda or cuda:N. Default: a GPU if there is one.")]
-Precision = Annotated[Any, Option(parser=str, metavar="fp32|bf16", help="Default: bf16 where it is native.")]
+Precision = Annotated[
+    Any, Option(parser=str, metavar="fp32|bf16", help="Default: bf16 where it is native, but fp32 for VinVL.")
+]
 MaxMemory = Annotated[str | None, option("SIZE", "Such as 12GB. Default: what the device has free.")]
 Ray = Annotated[str | None, option("ADDRESS", "Share the work on a Ray cluster. local: on all GPUs here.")]
 OtherStore = Annotated[Path | None, option("DIR", "A store to read in place of the run's own.", "--store")]
 
-Candidates = Annotated[int, option("N", "Find this many answers, and select the likeliest. Default: 1, greedy.")]
+Candidates = Annotated[
+    int | None, option("N", "Select among this many answers. Default: 5, or 1 (greedy) for a run of --preset thesis.")
+]
 
 Preset = Annotated[Any, Option(parser=str, metavar="thesis", help="The thesis's final model. Other flags override it.")]
 Model = Annotated[str | None, option("NAME", "A hub name or a folder. Default: google/flan-t5-base.")]

@@ -13,7 +13,14 @@ import msgspec
 from lookonce.store.disk import StrPath
 from lookonce.store.errors import LookonceError, listing
 from lookonce.store.text_files import read_lines
-from lookonce.train.settings import MultiSettings, PromptOptions, TrainSettings, require_candidates, resolve_options
+from lookonce.train.settings import (
+    MultiSettings,
+    PromptOptions,
+    TrainSettings,
+    default_candidates,
+    require_candidates,
+    resolve_options,
+)
 
 MOST_RUNS = 10_000
 _SHIPPED = Path(__file__).with_name("shipped_grids")
@@ -60,8 +67,8 @@ class Grid:
 
 
 def _setting(options: dict[str, Any], varied: dict[str, Any]) -> Setting:
-    preset, candidates, use = options.pop("preset", None), options.pop("candidates", 1), options.pop("use", None)
-    require_candidates(candidates)
+    preset, use = options.pop("preset", None), options.pop("use", None)
+    require_candidates(candidates := options.pop("candidates", default_candidates(preset)))
     return Setting(*resolve_options(preset, options), candidates, use, varied)
 
 

@@ -23,6 +23,7 @@ from lookonce.train.multi.answering import READER, about, multi_predict
 from lookonce.train.multi.options import Choices, applicable, default_method, resolve_multi
 from lookonce.train.multi.training import choose_multi_sets, multi_train
 from lookonce.train.runs import Run
+from lookonce.train.settings import default_candidates
 from lookonce.train.tokenizing import Tokenizer, reader_source
 from lookonce.train.training import recorded
 
@@ -66,7 +67,9 @@ class MultiJob(Job):
     def operations(self) -> float:
         choices = self.setting.choices
         reading = (
-            reader_operations(choices.reader, _PROMPT_TOKENS, *self.sizes) if choices.multi.method == "text" else 0
+            reader_operations(choices.reader, _PROMPT_TOKENS, *self.sizes, default_candidates(None))
+            if choices.multi.method == "text"
+            else 0
         )
         return reading + _PER_QUESTION[choices.multi.method] * passes(choices.chooser, *self.sizes)
 

@@ -66,7 +66,7 @@ class ReaderJob(Job):
 
     def operations(self) -> float:
         (trained, tokens), (tested, _) = (_sizes(self.prompts)[split] for split in ("train", "test"))
-        return reader_operations(self.settings, tokens, trained, tested * self.candidates)
+        return reader_operations(self.settings, tokens, trained, tested, self.candidates)
 
     def do(self, device: str | None) -> None:
         if not Path(self.prompts).exists():
@@ -76,6 +76,7 @@ class ReaderJob(Job):
             lambda _: self.read_prompts("train"),
             self.origin,
             self.settings,
+            self.candidates,
             folder,
             device,
             self.memory,

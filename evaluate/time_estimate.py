@@ -42,9 +42,10 @@ def passes(settings: TrainSettings, trained: int, tested: int) -> int:
     return 3 * total_steps(trained, settings) * settings.batch_size + tested
 
 
-def reader_operations(settings: TrainSettings, tokens: float, trained: int, tested: int) -> float:
-    forward = 2 * _weights(settings.model) * (_PER_PROMPT_TOKEN * tokens + _PER_ANSWER_TOKEN * _ANSWER_TOKENS)
-    return forward * passes(settings, trained, tested)
+def reader_operations(settings: TrainSettings, tokens: float, trained: int, tested: int, candidates: int) -> float:
+    prompt, answer = _PER_PROMPT_TOKEN * tokens, _PER_ANSWER_TOKEN * _ANSWER_TOKENS
+    shares = (prompt + answer) * passes(settings, trained, tested) + answer * tested * (candidates - 1)
+    return 2 * _weights(settings.model) * shares
 
 
 def duration_text(seconds: float) -> str:

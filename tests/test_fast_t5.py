@@ -43,9 +43,22 @@ def assert_same(found, expected, tolerance=1e-4):
         assert (found[name] - value).abs().max() <= tolerance * value.abs().max() + 1e-9, name
 
 
+def spelled(tokens):
+    """Without what starts, ends and pads an answer."""
+    return [token for token in tokens if token > 1]
+
+
 def greedy(reader, sources):
     [rows] = reader.answer([sources], 8)
-    return [[token for token in row if token] for row in rows]
+    return [*map(spelled, rows)]
+
+
+def assert_same_candidates(fast, plain, sources, count):
+    [found], [expected] = (reader.candidates([sources], count, 8) for reader in (fast, plain))
+    for ours, theirs in zip(found, expected, strict=True):
+        assert [spelled(tokens) for tokens, _ in ours] == [spelled(tokens) for tokens, _ in theirs]
+        assert [chance for _, chance in ours] == pytest.approx([chance for _, chance in theirs], rel=1e-3, abs=0)
+    return found
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -56,6 +69,20 @@ def test_equals_transformers_on_random_batches(gated, seed, device):
     fast, plain = FastT5(model, "fp32"), Reader(model, "fp32")
     assert_same(loss_and_gradients(fast, examples), loss_and_gradients(plain, examples))
     sources = [example.source for example in examples]
+    assert greedy(fast, sources) == greedy(plain, sources)
+    assert_same_candidates(fast, plain, sources, 2 + seed)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("count", [2, 5, 20])
+def test_candidates_that_end_at_different_steps_equal_transformers(count, device):
+    fast, examples = FastT5(make_t5().to(device), "fp32"), random_examples(0, count=12)
+    optimizer = torch.optim.AdamW(fast.parameters(), 1e-2)
+    for step in range(20):
+        take_step(fast, optimizer, examples, (0, step))
+    plain, sources = Reader(fast.model, "fp32"), [example.source for example in examples]
+    found = assert_same_candidates(fast, plain, sources, count)
+    assert len({len(spelled(tokens)) for best in found for tokens, _ in best}) > 2
     assert greedy(fast, sources) == greedy(plain, sources)
 
 
@@ -106,6 +133,7 @@ def test_equals_transformers_on_real_weights(name):
     assert_same(loss_and_gradients(fast, examples), loss_and_gradients(plain, examples))
     sources = [example.source for example in examples]
     assert greedy(fast.eval(), sources) == greedy(plain, sources)
+    assert_same_candidates(fast, plain, sources, 5)
 
 
 def test_all_answers_at_once_is_the_mean_of_transformers_loss_on_each():

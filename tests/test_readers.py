@@ -30,6 +30,15 @@ def test_it_learns_and_its_candidates_have_the_answers_frequencies(run, colours,
     assert ask(run, 1, "what colour is the cup", candidates=2).keys() == {"answer", "prompt", "candidates"}
 
 
+@pytest.mark.parametrize(("preset", "count"), [(None, 5), ("thesis", 1)])
+def test_a_run_selects_among_five_answers_unless_it_is_the_thesis(preset, count, t5, colours, tmp_path):
+    train(*colours, tmp_path, preset=preset, model=t5, **RECIPE | {"steps": 2})
+    default, five, one = (predict(tmp_path, colours[1], candidates=each) for each in (None, 5, 1))
+    answers = {5: [row["answer"] for row in five], 1: [row["answer"] for row in one]}
+    assert answers[5] != answers[1] and [row["answer"] for row in default] == answers[count]
+    assert default[0].keys() == {"question_id", "answer"}
+
+
 def test_choices_are_ranked_and_written_in_aokvqas_format(run, colours, tmp_path):
     truths = json.loads(colours[2].read_text())["annotations"]
     offered = ["never seen", *COLOURS]
@@ -69,3 +78,4 @@ def test_what_a_classifier_cannot_do_is_refused(bert, colours, tmp_path, options
 
 def test_spellings_of_one_answer_pool_their_chances():
     assert select([("dog", 0.3), ("two", 0.25), ("2", 0.2), ("cat", 0.1)]) == "two"
+    assert select([("", 0.3), ("cat", 0.1)]) == "cat"

@@ -34,14 +34,14 @@ def predict(
     store: StrPath | None = None,
     use: Sequence[str] = (),
     overwrite: bool = False,
-    candidates: int = 1,
+    candidates: int | None = None,
     device: str | None = None,
     precision: Precision | None = None,
 ) -> list[dict[str, Any]]:
     """Each `question_id` with its `answer`, and its `choice` if it has choices.
 
     `out` gets the submission file or, if it ends in .csv or .tsv, a spreadsheet of images, questions and answers.
-    With several `candidates`, each question lists them with their chances, and the answer is selected among them.
+    `candidates` replaces the run's number of answers to select among, and lists them with their chances.
 
     `store` replaces the run's own store, and `use` names sets to read in place of those that it trained on.
     """
@@ -53,7 +53,8 @@ def predict(
     source, sets = open_features(opened, store, use)
     asked = source.identify_images(read_questions(questions))
     prompts = run_prompts(opened, source, asked, read_features(source, sets, asked), device)
-    answered = answer_prompts(load_decoder(opened, device, precision), prompts, candidates)
+    answered = answer_prompts(load_decoder(opened, device, precision), prompts, candidates or opened.candidates)
+    answered = answered if candidates else answered.drop("candidates", strict=False)
     if out is not None and is_main_process():
         if is_spreadsheet(Path(out)):
             write_spreadsheet(Path(out), answered)

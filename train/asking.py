@@ -33,7 +33,7 @@ def ask(
     caption: str | None = None,
     captioner: str | None = None,
     detector: str | None = None,
-    candidates: int = 1,
+    candidates: int | None = None,
     neighbours: bool = False,
     draw: StrPath | None = None,
     overwrite: bool = False,
@@ -61,7 +61,7 @@ def ask(
         raise LookonceError(f"Give from 1 to {MOST_IMAGES} images.")
     if neighbours and not (reader and reader.prompts.hints):
         raise LookonceError(f"{run} was trained without hints, so it has no --neighbours. Leave that out.")
-    if not reader and (caption or candidates > 1):
+    if not reader and (caption or candidates):
         raise LookonceError(f"{run} reads no prompt. Leave out --caption and --candidates.")
     if draw:
         require_drawable(Path(draw), overwrite)
@@ -90,6 +90,8 @@ def ask(
     objects = flatten_objects(asked.select("image_id", objects=columns["objects"])) if "objects" in columns else None
     features = with_vectors(Features(columns.get("captions"), objects), source, sets, asked["question"], embed)
     prompts = run_prompts(reader, source, asked, features, device, keep=False)
-    answered = answer_prompts(load_decoder(reader, device, precision, show_progress=False), prompts, candidates)
+    decoder = load_decoder(reader, device, precision, show_progress=False)
+    answered = answer_prompts(decoder, prompts, candidates or reader.candidates)
+    answered = answered if candidates else answered.drop("candidates", strict=False)
     result |= answered.select(pl.col("^(answer|prompt|candidates)$")).row(0, named=True)
     return result | ({"neighbours": HintPool.read(reader.folder).behind(prompts)} if neighbours else {})

@@ -4,7 +4,7 @@ Each answer is a new token at the end of the vocabulary, and is predicted at a m
 the pretrained one, which learns several times sooner than a new head on the first token.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor
 from lookonce.store.hardware import Precision
 from lookonce.train.classes import Classes
 from lookonce.train.examples import Example
-from lookonce.train.reader import Candidate, Reader
+from lookonce.train.reader import Batches, Candidate, Reader, likeliest
 from lookonce.train.tokenizing import Tokenizer
 
 _MASK_PLACE = 1
@@ -36,15 +36,15 @@ class Classifier(Reader):
         rows, labels = torch.tensor(cells, device=self.model.device).T
         return self._all_log_chances([example.source for example in examples])[rows, labels]
 
-    def answer(self, batches: Iterable[Sequence[np.ndarray]], max_tokens: int) -> Iterator[list[list[int]]]:
-        for sources in batches:
-            yield [best[0][0] for best in self.candidates(sources, 1, max_tokens)]
+    def answer(self, batches: Batches, max_tokens: int) -> Iterator[list[list[int]]]:
+        return likeliest(self.candidates(batches, 1, max_tokens))
 
     @torch.inference_mode()
-    def candidates(self, sources: Sequence[np.ndarray], count: int, max_tokens: int) -> list[list[Candidate]]:
-        chances, labels = self._all_log_chances(sources).exp().topk(min(count, self.output_count))
-        rows = zip(labels[..., None].tolist(), chances.tolist(), strict=True)
-        return [list(zip(*row, strict=True)) for row in rows]
+    def candidates(self, batches: Batches, count: int, max_tokens: int) -> Iterator[list[list[Candidate]]]:
+        for sources in batches:
+            chances, labels = self._all_log_chances(sources).exp().topk(min(count, self.output_count))
+            rows = zip(labels[..., None].tolist(), chances.tolist(), strict=True)
+            yield [list(zip(*row, strict=True)) for row in rows]
 
     def _all_log_chances(self, sources: Sequence[np.ndarray]) -> Tensor:
         masked = [np.insert(source, _MASK_PLACE, self.model.config.mask_token_id) for source in sources]

@@ -34,10 +34,13 @@ def length_batches(lengths: Sequence[int], tokens: int) -> list[list[int]]:
 
 
 def select(candidates: Sequence[tuple[str, float]]) -> str:
-    """Spellings that the scorer takes for one answer pool their chances. The likeliest spelling of the best wins."""
+    """Spellings that the scorer takes for one answer pool their chances. The likeliest spelling of the best wins.
+
+    An empty answer comes last: it scores nothing, and is likely only because it is short.
+    """
     pooled: dict[str, float] = defaultdict(float)
     for text, chance in candidates:
-        pooled[normalise(text)] += chance
+        pooled[normalise(text)] += chance if text else -1
     return max(candidates, key=lambda candidate: (pooled[normalise(candidate[0])], candidate[1]))[0]
 
 
@@ -62,11 +65,13 @@ class Decoder:
     def candidates(self, sources: Sequence[np.ndarray], count: int) -> list[list[tuple[str, float]]]:
         """The likeliest answers of each, with their chances."""
 
-        def propose(rows: list[int]) -> list[list[tuple[str, float]]]:
-            found = self.reader.candidates([sources[row] for row in rows], count, self.max_tokens)
-            return [[(self.spelling.decode([tokens])[0], chance) for tokens, chance in best] for best in found]
+        def propose(batches: list[list[int]]) -> Iterator[list[list[tuple[str, float]]]]:
+            prompts = ([sources[row] for row in rows] for rows in batches)
+            for found in self.reader.candidates(prompts, count, self.max_tokens):
+                texts = iter(self.spelling.decode([tokens for best in found for tokens, _ in best]))
+                yield [[(next(texts), chance) for _, chance in best] for best in found]
 
-        return self._share("Answering", sources, count, lambda batches: map(propose, batches))
+        return self._share("Answering", sources, count, propose)
 
     def choices(self, sources: Sequence[np.ndarray], offered: Sequence[Sequence[str]]) -> list[str]:
         """The offered text that the model is likeliest to write. A classifier cannot write what is not a class."""

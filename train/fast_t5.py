@@ -1,12 +1,11 @@
 """T5 and Flan-T5 through our own forward pass, over transformers' weights."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -14,10 +13,11 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 from lookonce.store.hardware import Precision
 from lookonce.train import t5_layers as layers
+from lookonce.train.beams import Advance, beam_search
 from lookonce.train.dropout import draw_noise, seed_device, zero_some
 from lookonce.train.examples import Example
 from lookonce.train.packing import Grid, PackedBatch, pack_batch, pack_tokens
-from lookonce.train.reader import Reader, Recompute
+from lookonce.train.reader import Batches, Candidate, Reader, Recompute, likeliest
 from lookonce.train.t5_layers import Style, Weights
 
 _MASKED = -1e9
@@ -141,14 +141,20 @@ class FastT5(Reader):
         log_chances = self._logits(states, self.model.lm_head.weight, run).log_softmax(-1, dtype=torch.float32)
         return log_chances[trees.nodes, trees.labels]
 
+    def answer(self, batches: Batches, max_tokens: int) -> Iterator[list[list[int]]]:
+        return likeliest(self.candidates(batches, 1, max_tokens))
+
     @torch.inference_mode()
-    def answer(self, batches: Iterable[Sequence[np.ndarray]], max_tokens: int) -> Iterator[list[list[int]]]:
+    def candidates(self, batches: Batches, count: int, max_tokens: int) -> Iterator[list[list[Candidate]]]:
         encoder, decoder = (self._weights(stack, cast=True) for stack in (self.model.encoder, self.model.decoder))
         head, run = self.model.lm_head.weight.to(self.dtype), _Pass(self._style(0.0), sparse=self._is_sparse())
         for sources in batches:
             tokens, grid = pack_tokens(sources, self.model.device)
             memory = self._encode(self.model.shared(tokens), grid, encoder, run)
-            yield self._decode(memory, _mask(grid.cell_is_real)[:, None], decoder, head, run, max_tokens)
+            advance = self._decoder(memory, _mask(grid.cell_is_real)[:, None], decoder, head, run)
+            rows = torch.arange(len(memory), device=memory.device)
+            first = advance(rows, rows, torch.full_like(rows, self.config.decoder_start_token_id))
+            yield beam_search(first, advance, count, max_tokens, self.config.eos_token_id)
 
     def _encode(self, states: Tensor, grid: Grid, blocks: list[list[Weights]], run: _Pass) -> Tensor:
         positions = torch.arange(grid.cell_is_real.shape[1], device=states.device)
@@ -159,37 +165,27 @@ class FastT5(Reader):
             states = run.sublayer(layers.feed_forward, (len(states), self.config.d_ff), states, dense)
         return grid.pad(run.dropout(layers.norm(states, self.model.encoder.final_layer_norm.weight, run.style)))
 
-    def _decode(
-        self,
-        memory: Tensor,
-        memory_bias: Tensor,
-        blocks: list[list[Weights]],
-        head: Tensor,
-        run: _Pass,
-        max_tokens: int,
-    ) -> list[list[int]]:
-        """Greedy. A row leaves the batch as soon as its answer ends."""
-        rows = torch.arange(len(memory), device=memory.device)
-        answers = rows.new_full((len(rows), max_tokens), self.config.pad_token_id)
-        tokens = torch.full_like(rows, self.config.decoder_start_token_id)
+    def _decoder(
+        self, memory: Tensor, memory_bias: Tensor, blocks: list[list[Weights]], head: Tensor, run: _Pass
+    ) -> Advance:
+        """A prompt's beams share its one copy of `memory`."""
         pasts: list[list[Tensor]] = [[] for _ in blocks]
-        for step in range(max_tokens):
-            bias = self._position_bias(self.model.decoder, torch.arange(-step, 1, device=rows.device)[None, None])
-            states = self.model.shared(tokens)
+        steps = count()
+
+        def advance(going: Tensor, parents: Tensor, tokens: Tensor) -> Tensor:
+            nonlocal memory, memory_bias
+            if len(going) < len(memory):
+                memory, memory_bias = memory.index_select(0, going), memory_bias.index_select(0, going)
+            distances = torch.arange(-next(steps), 1, device=tokens.device)[None, None]
+            states, bias = self.model.shared(tokens), self._position_bias(self.model.decoder, distances)
             for (own, cross, dense), past in zip(blocks, pasts, strict=True):
+                past[:] = [part.index_select(0, parents) for part in past]
                 states = layers.self_attention_step(states, own, past, bias, run.style)
                 states = layers.cross_attention(states, cross, None, memory, memory_bias, _NO_NOISE, run.style)
                 states = layers.feed_forward(states, dense, _NO_NOISE, run.style)
-            answers[rows, step] = tokens = self._logits(states, head, run).argmax(-1)
-            going = (tokens != self.config.eos_token_id).nonzero()[:, 0]
-            if not len(going):
-                break
-            if len(going) < len(rows):
-                rows, tokens, memory, memory_bias = (
-                    part.index_select(0, going) for part in (rows, tokens, memory, memory_bias)
-                )
-                pasts = [[part.index_select(0, going) for part in past] for past in pasts]
-        return answers[:, : step + 1].tolist()
+            return self._logits(states, head, run)
+
+        return advance
 
     def _logits(self, states: Tensor, head: Tensor, run: _Pass) -> Tensor:
         weight = self.model.decoder.final_layer_norm.weight

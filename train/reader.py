@@ -15,6 +15,11 @@ _IGNORED = -100
 # What the backward pass computes again, to save memory. "cheap" is all but the products with weights.
 Recompute = Literal["nothing", "cheap", "layers"]
 Candidate = tuple[list[int], float]  # an answer's tokens, and its chance
+Batches = Iterable[Sequence[np.ndarray]]  # of prompts
+
+
+def likeliest(found: Iterable[list[list[Candidate]]]) -> Iterator[list[list[int]]]:
+    return ([candidates[0][0] for candidates in batch] for batch in found)
 
 
 class Reader(nn.Module):
@@ -81,18 +86,19 @@ class Reader(nn.Module):
         return -losses.view_as(labels).sum(1)
 
     @torch.inference_mode()
-    def answer(self, batches: Iterable[Sequence[np.ndarray]], max_tokens: int) -> Iterator[list[list[int]]]:
+    def answer(self, batches: Batches, max_tokens: int) -> Iterator[list[list[int]]]:
         """Greedy answers for each batch of prompts. They may include special tokens."""
         for sources in batches:
             yield self._generate(sources, max_tokens, num_beams=1).tolist()
 
     @torch.inference_mode()
-    def candidates(self, sources: Sequence[np.ndarray], count: int, max_tokens: int) -> list[list[Candidate]]:
+    def candidates(self, batches: Batches, count: int, max_tokens: int) -> Iterator[list[list[Candidate]]]:
         """The likeliest answers to each prompt, by beam search. `count` is at least 2."""
-        beams = {"num_beams": count, "num_return_sequences": count, "length_penalty": 0.0}
-        found = self._generate(sources, max_tokens, **beams, return_dict_in_generate=True, output_scores=True)
-        pairs = list(zip(found.sequences.tolist(), found.sequences_scores.exp().tolist(), strict=True))
-        return [pairs[start : start + count] for start in range(0, len(pairs), count)]
+        beams = {"num_beams": count, "num_return_sequences": count, "length_penalty": 0.0, "early_stopping": False}
+        for sources in batches:
+            found = self._generate(sources, max_tokens, **beams, return_dict_in_generate=True, output_scores=True)
+            pairs = list(zip(found.sequences.tolist(), found.sequences_scores.exp().tolist(), strict=True))
+            yield [pairs[start : start + count] for start in range(0, len(pairs), count)]
 
     def _generate(self, sources: Sequence[np.ndarray], max_tokens: int, **search: Any) -> Any:
         limits = {"max_new_tokens": max_tokens, "max_length": None, "min_length": 0}

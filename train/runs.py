@@ -32,6 +32,7 @@ class Run:
     max_answer_tokens: int
     encoder_revision: str | None = None
     multi: MultiSettings | None = None
+    candidates: int = 1  # that an answer is selected among, unless a command says otherwise
 
     @classmethod
     def find(cls, folder: StrPath) -> "Run | None":

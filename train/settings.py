@@ -34,8 +34,13 @@ def _require(name: str, value: float | None, least: float, below: float = math.i
         raise LookonceError(f"{flag(name)} must be at least {least}{upper}, not {value}.")
 
 
-def require_candidates(count: int) -> None:
+def require_candidates(count: int | None) -> None:
     _require("candidates", count, 1, 101)
+
+
+def default_candidates(preset: Preset | None) -> int:
+    """The thesis decodes greedily."""
+    return 1 if preset == "thesis" else 5
 
 
 @dataclass(frozen=True)

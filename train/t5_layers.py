@@ -78,13 +78,14 @@ def cross_attention(
     """Answers are far shorter than prompts, so the key and value projections move to the answer's side.
 
     q·(Wk m) = (Wk' q)·m, and the weighted sum of Wv m is Wv of the weighted sum. `memory` is never projected.
+    Without a grid, each prompt has as many rows of `states` as the others.
     """
     key_maps, value_maps = (weights[name].to(style.dtype).unflatten(0, (style.heads, -1)) for name in "kv")
     queries = _linear(norm(states, weights["layer_norm"], style), weights["q"]).unflatten(1, (style.heads, -1))
     probes = (queries.transpose(0, 1) @ key_maps).transpose(0, 1)  # [tokens, heads, width]
-    probes = grid.pad(probes).flatten(1, 2) if grid else probes
+    probes = grid.pad(probes).flatten(1, 2) if grid else probes.reshape(len(memory), -1, memory.shape[2])
     found = _attention_weights(probes @ memory.mT, bias, noises[0]) @ memory
-    found = grid.pack(found.unflatten(1, (-1, style.heads))) if grid else found
+    found = grid.pack(found.unflatten(1, (-1, style.heads))) if grid else found.view(len(states), style.heads, -1)
     mixed = (found.transpose(0, 1) @ value_maps.mT).transpose(0, 1).flatten(1)
     return _add_branch(states, _linear(mixed, weights["o"]), noises[1], style)
 

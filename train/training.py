@@ -18,7 +18,14 @@ from lookonce.train.hints import HintPool, with_keys
 from lookonce.train.prompting import build_prompts
 from lookonce.train.runs import Run
 from lookonce.train.sentences import SentenceEncoder
-from lookonce.train.settings import Preset, PromptOptions, TrainSettings, parse_size, resolve_options
+from lookonce.train.settings import (
+    Preset,
+    PromptOptions,
+    TrainSettings,
+    default_candidates,
+    parse_size,
+    resolve_options,
+)
 from lookonce.train.tokenizing import Tokenizer, reader_source
 
 if TYPE_CHECKING:
@@ -89,7 +96,9 @@ def train(
     def make_prompts(tokenizer: Tokenizer) -> pl.DataFrame:
         return training_prompts(opened, asked, features, origin, settings.holdout, tokenizer, device)
 
-    return train_on(make_prompts, origin, settings, Path(out), device, wanted_memory, compile, trackers)[0].summary()
+    candidates = default_candidates(preset)
+    run, _ = train_on(make_prompts, origin, settings, candidates, Path(out), device, wanted_memory, compile, trackers)
+    return run.summary()
 
 
 def recorded(sets: Sets) -> dict[Kind, dict[str, Any]]:
@@ -126,6 +135,7 @@ def train_on(
     make_prompts: Callable[[Tokenizer], pl.DataFrame],
     origin: Origin,
     settings: TrainSettings,
+    candidates: int,
     out: Path,
     device: str | None,
     wanted_memory: int | None,
@@ -167,6 +177,7 @@ def train_on(
         dataset.digests(origin.questions, origin.annotations),
         dataset.max_answer_tokens,
         origin.encoder.revision if origin.encoder else None,
+        candidates=candidates,
     )
     with run.claimed() as has_work:
         if not has_work:

@@ -53,7 +53,9 @@ def multi_predict(
     if reader := reader_of(opened):
         asked, sets = about(rows, chosen), open_features(reader, source.path, use)[1]
         prompts = run_prompts(reader, source, asked, read_features(source, sets, asked), device)
-        answers = answer_prompts(load_decoder(reader, device, precision), prompts, 1)["answer"].to_list()
+        answers = answer_prompts(load_decoder(reader, device, precision), prompts, reader.candidates)[
+            "answer"
+        ].to_list()
     predicted = [
         {"question_id": public_id(key), "image_id": image_id, "answer": answer}
         for key, image_id, answer in zip(rows["question_id"], chosen, answers, strict=True)

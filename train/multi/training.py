@@ -22,7 +22,7 @@ from lookonce.train.multi.options import LSTM, Choices, default_method, question
 from lookonce.train.multi.sight import Sight, read_sight, text_sets
 from lookonce.train.runs import Run
 from lookonce.train.sentences import SentenceEncoder
-from lookonce.train.settings import DEFAULT_ENCODER, parse_size
+from lookonce.train.settings import DEFAULT_ENCODER, default_candidates, parse_size
 from lookonce.train.training import Origin, recorded, sets_in_use, train_on, training_prompts
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def _train_reader(
     origin = Origin.of(store, sets, settle_options(choices.prompts, features), image_set, image_set, Run.begun(out))
     say(describe(sets, origin.options))
     make_prompts = partial(training_prompts, store, asked, features, origin, choices.reader.holdout, device=device)
-    train_on(make_prompts, origin, choices.reader, out, device, memory)
+    train_on(make_prompts, origin, choices.reader, default_candidates(None), out, device, memory)
 
 
 def _new_chooser(
