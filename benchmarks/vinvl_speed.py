@@ -80,9 +80,8 @@ def main():
         print(json.dumps(measure_model(options, hardware.device)))
         return
 
-    print(
-        f"Default: {hardware}. fp32 matrix peak {common.matrix_peak(hardware.device, torch.float32) / 1e9:,.0f} GFLOP/s"
-    )
+    peak = common.matrix_peak(hardware.device, torch.float32)
+    print(f"{hardware.device}: fp32 matrix peak {peak / 1e9:,.0f} GFLOP/s. Lookonce's default is fp32.")
     print(f"{'way':<16}{'image (s)':>10}{'speed':>8}{'boxes':>7}{'memory (GB)':>13}")
     with tempfile.TemporaryDirectory() as folder:
         weights = plain_vinvl.save_seeded(Path(folder, "weights"))

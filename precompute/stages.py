@@ -62,7 +62,9 @@ def load_stage(recipe: Recipe, device: str | None) -> Stage:
     recipe = recipe.settled()
     say(f"Loading {recipe.model} for {recipe.kind}.")
     folder, _ = recipe.source.fetch(recipe.revision)
-    hardware = choose_hardware(import_torch(), device, recipe.precision)
+    # In bf16 each part of VinVL's network changes over 2% of its boxes, so that has to be asked for.
+    precision = recipe.precision or ("fp32" if recipe.family == "vinvl" else None)
+    hardware = choose_hardware(import_torch(), device, precision)
     # Imported one by one, because transformers takes seconds that VinVL and OSCAR need not pay.
     if recipe.family == "vinvl":
         from lookonce.precompute.vinvl import VinVL

@@ -21,7 +21,7 @@ from lookonce.precompute.oscar import Oscar, to_text
 from lookonce.precompute.recipes import DEFAULT_MODELS, DEFAULT_SETTINGS
 from lookonce.precompute.roi_pooling import CropPlan
 from lookonce.precompute.vinvl import VinVL, resize, tidy_attributes
-from lookonce.store import LookonceError, export, import_features, status
+from lookonce.store import LookonceError, Store, export, import_features, status
 from lookonce.store.hardware import Hardware
 from lookonce.train import ask, show, train
 
@@ -56,6 +56,13 @@ def fill(tmp_path, vinvl):
         return result["computed"], result["cached"]
 
     return run
+
+
+def test_vinvl_stays_in_fp32_where_bf16_is_native_unless_asked(fill, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    for precision in (None, "bf16"):
+        fill(precision=precision, device="cpu")
+    assert [found.provenance["precision"] for found in Store.open(tmp_path / "store").sets] == ["fp32", "bf16"]
 
 
 def sets_of(store):
