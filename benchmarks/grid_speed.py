@@ -1,4 +1,4 @@
-"""Times the attention model's steps from cached grids, beside the same steps with the image encoder run each time.
+"""Times an epoch of the attention model from cached grids, beside one that runs the image encoder at each step.
 
 python benchmarks/grid_speed.py STORE SET
 
@@ -7,9 +7,9 @@ It also gives the memory in use as ever more of the store's grids have been read
 
 import argparse
 import tempfile
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from statistics import median
 
 import common
 import psutil
@@ -22,7 +22,7 @@ from lookonce.store.hardware import choose_hardware
 from lookonce.store.pictures import decode
 from lookonce.store.set_files import read_set
 from lookonce.train import multi_train
-from lookonce.train.examples import batches
+from lookonce.train.examples import batches, total_steps
 from lookonce.train.multi.attention import AttentionModel
 from lookonce.train.runs import Run
 from lookonce.train.stepping import make_optimizer, take_step
@@ -30,7 +30,6 @@ from lookonce.train.stepping import make_optimizer, take_step
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("store", type=Store.open)
 parser.add_argument("set")
-parser.add_argument("--steps", type=int, default=3)
 options = parser.parse_args()
 store, hardware = options.store, choose_hardware(torch, None, None)
 view, paths = store.view(grids=True), dict(store.images.read(["image_id", "path"]).rows())
@@ -53,17 +52,17 @@ def step(batch, cached):
     take_step(model, optimizer, batch, (0, 0))
 
 
+groups, settings = model.groups(read_set(options.set)), replace(run.settings, steps=None, epochs=1)
 turns = [
     [
         common.seconds(lambda batch=batch, cached=cached: step(batch, cached), hardware.device)
         for cached in (True, False)
     ]
-    for batch in islice(batches(model.groups(read_set(options.set)), run.settings), 1 + options.steps)
-][1:]
-ours, theirs = (median(times) for times in zip(*turns, strict=True))
-print(
-    f"{hardware}: a step takes {ours:.2f} s from the cache, and {theirs:.2f} s with the encoder ({theirs / ours:.1f}x)"
-)
+    for batch in islice(batches(groups, settings), total_steps(len(groups), settings))
+]
+ours, theirs = map(sum, zip(*turns, strict=True))
+print(f"{hardware}: an epoch of {len(groups):,} questions takes {ours:.1f} s from the cache")
+print(f"and {theirs:.1f} s with the encoder ({theirs / ours:.1f}x)")
 for count in (len(view) // 10, len(view)):
     size = sum(view[place]["grids"].nbytes for place in range(count))
     print(f"after reading {size / 1e9:.2f} GB of grids: {psutil.Process().memory_info().rss / 1e9:.2f} GB in use")

@@ -18,6 +18,7 @@ for kind in foreign random hard; do
     lookonce multi sweep grids "$here/$grid.toml" --set $kind-train.jsonl --test-set $kind-test.jsonl --out $kind
     lookonce report $kind --out $kind.md
 done
+python "$here/grid_speed.py" grids random-test.jsonl
 
 lookonce import boxes --objects "$data"/objects/ram_grounded_train2014.jsonl.gz --objects "$data"/objects/ram_grounded_val2014.jsonl.gz
 for kind in random hard; do
