@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The single-seed scores and the memory table of docs/benchmarks.md. Run it in an empty folder. It takes hours on a processor.
+# The scores and the memory table of docs/benchmarks.md. Run it in an empty folder. It takes hours on a processor.
 #
 #     benchmarks/scores.sh DATA
 #
@@ -19,7 +19,9 @@ scored() {
     lookonce predict "$1" --questions "$test_questions" --out "$1.json" --overwrite
     lookonce score "$1.json" --annotations "$data"/okvqa/mscoco_val2014_annotations.json*
 }
-scored default "${small[@]}" --no-captions
+for seed in 0 1 2; do
+    scored default-$seed "${small[@]}" --no-captions --seed $seed
+done
 scored no-hints "${small[@]}" --no-captions --hints 0
 scored thesis "${small[@]}" --no-captions --preset thesis --steps 4000
 scored captions "${small[@]}" --preset thesis --epochs 1

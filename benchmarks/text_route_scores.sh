@@ -1,24 +1,11 @@
 #!/usr/bin/env bash
-# The multi-image scores of docs/benchmarks.md. Run it in an empty folder. It takes hours on a processor.
+# The text route's scores in docs/benchmarks.md. Run it in an empty folder. It takes over an hour on one core.
 #
-#     benchmarks/multi_scores.sh DATA
+#     benchmarks/text_route_scores.sh DATA
 #
 # DATA is as for scores.sh.
 set -euo pipefail
-here=$(dirname "$0") data=$1
-
-python "$here/scenes.py" scenes
-lookonce precompute grids --images scenes/images --grid resnet --captioner none --detector none --vectors none
-for kind in foreign random hard; do
-    grid=attention_default pool=()
-    for split in train test; do
-        [[ $kind == foreign ]] && grid=attention_losses pool=(--pool scenes/images/pool --split $split)
-        lookonce multi build grids --questions scenes/${split}_questions.jsonl --distractors $kind "${pool[@]}" --out $kind-$split.jsonl
-    done
-    lookonce multi sweep grids "$here/$grid.toml" --set $kind-train.jsonl --test-set $kind-test.jsonl --out $kind
-    lookonce report $kind --out $kind.md
-done
-python "$here/grid_speed.py" grids random-test.jsonl
+data=$1
 
 lookonce import boxes --objects "$data"/objects/ram_grounded_train2014.jsonl.gz --objects "$data"/objects/ram_grounded_val2014.jsonl.gz
 for kind in random hard; do
