@@ -10,6 +10,7 @@ from lookonce.train.reader import Candidate
 
 # From the prompts that go on, the earlier beam that each of their beams extends, and its token, to the next logits.
 Advance = Callable[[Tensor, Tensor, Tensor], Tensor]
+_HOPELESS = -1e9  # for weights that have diverged: they still answer, so that training gets to say what went wrong
 
 
 def _take(answers: Tensor, places: Tensor) -> Tensor:
@@ -27,6 +28,7 @@ def beam_search(logits: Tensor, advance: Advance, count: int, max_tokens: int, e
         grown = logits.log_softmax(-1, dtype=torch.float32).add_(totals.view(-1, 1)).view(len(rows), -1)
         # Twice as many, so that enough are left when every beam ends.
         totals, places = grown.topk(min(2 * count, grown.shape[1]))
+        totals = totals.nan_to_num(_HOPELESS, neginf=-math.inf)
         parents, tokens = places // vocabulary, places % vocabulary
         beams = _take(beams, parents)
         beams[..., step] = tokens
