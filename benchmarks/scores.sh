@@ -16,8 +16,10 @@ lookonce import store --objects "$data"/objects/ram_grounded_train2014.jsonl.gz 
 
 scored() {
     time lookonce train store "${train[@]}" --out "$@"
-    lookonce predict "$1" --questions "$test_questions" --out "$1.json" --overwrite
-    lookonce score "$1.json" --annotations "$data"/okvqa/mscoco_val2014_annotations.json*
+    for count in 1 5; do
+        lookonce predict "$1" --questions "$test_questions" --out "$1-$count.json" --overwrite --candidates $count
+        lookonce score "$1-$count.json" --annotations "$data"/okvqa/mscoco_val2014_annotations.json*
+    done
 }
 for seed in 0 1 2; do
     scored default-$seed "${small[@]}" --no-captions --seed $seed
@@ -29,7 +31,7 @@ scored bert --model google-bert/bert-base-uncased --no-captions --hints 0 --top-
 
 lookonce import aokvqa --captions "$data"/aokvqa/vinvl_captions_train.tsv --captions "$data"/aokvqa/vinvl_captions_val.tsv
 lookonce train aokvqa --questions "$data"/aokvqa/aokvqa_v1p0_train.json* --out aok "${small[@]}" --hints 0 --epochs 1 --skip-uncovered
-lookonce predict aok --questions "$data"/aokvqa/aokvqa_v1p0_val.json* --out aok.json --overwrite
+lookonce predict aok --questions "$data"/aokvqa/aokvqa_v1p0_val.json* --out aok.json --overwrite --candidates 1
 lookonce score aok.json --annotations "$data"/aokvqa/aokvqa_v1p0_val.json*
 
 for budget in "" "--max-memory 6GB" "--max-memory 5.4GB" "--max-memory 2.4GB --lora 16"; do
