@@ -1,4 +1,4 @@
-"""Attention for bf16 on a processor without AMX, where plain products are twice as fast as the fused kernel."""
+"""Attention for native bf16 on a processor without AMX, where plain products are twice as fast as the fused kernel."""
 
 from typing import Any
 
@@ -40,8 +40,10 @@ def attend(
 
 
 def use_where_faster(model: Any) -> None:
-    is_slow = model.device.type == "cpu" and model.dtype == torch.bfloat16
-    if is_slow and not torch.cpu.get_capabilities().get("amx_bf16") and model.is_backend_compatible():
+    # Where bf16 is emulated, the fused kernel is the faster one.
+    has = torch.cpu.get_capabilities().get
+    is_faster = model.device.type == "cpu" and has("avx512_bf16") and not has("amx_bf16")
+    if is_faster and model.dtype == torch.bfloat16 and model.is_backend_compatible():
         AttentionInterface.register(NAME, attend)
         AttentionMaskInterface.register(NAME, sdpa_mask)
         model.set_attn_implementation(NAME)

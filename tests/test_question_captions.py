@@ -1,6 +1,7 @@
 """On SmolVLM's real weights, with small pictures."""
 
 from importlib.resources import files
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -86,3 +87,18 @@ def test_attention_by_head_equals_torchs(queries, keys, causal, masked):
     torch.testing.assert_close(
         head_attention.attend(*inputs, scaling=0.3), sdpa_attention_forward(*inputs, scaling=0.3)
     )
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "dtype", "by_head"),
+    [
+        (["avx512_bf16"], torch.bfloat16, True),
+        (["avx512_bf16"], torch.float32, False),
+        (["avx512_bf16", "amx_bf16"], torch.bfloat16, False),
+        ([], torch.bfloat16, False),
+    ],
+)
+def test_attention_goes_by_head_only_in_native_bf16_without_amx(capabilities, dtype, by_head, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(capabilities, True))
+    head_attention.use_where_faster(model := Mock(device=torch.device("cpu"), dtype=dtype))
+    assert model.set_attn_implementation.called == by_head
