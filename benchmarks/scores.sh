@@ -24,6 +24,8 @@ scored() {
 for seed in 0 1 2; do
     scored default-$seed "${small[@]}" --no-captions --seed $seed
 done
+scored base-boxes --no-captions --epochs 0.5 --holdout 0
+scored base-captions --max-tokens 80 --epochs 0.5 --holdout 0
 scored no-hints "${small[@]}" --no-captions --hints 0
 scored thesis "${small[@]}" --no-captions --preset thesis --steps 4000
 scored captions "${small[@]}" --preset thesis --epochs 1
