@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The scores and the memory table of docs/benchmarks.md. Run it in an empty folder. It takes hours on a processor.
+# The scores of docs/benchmarks.md. Run it in an empty folder. It takes hours on a processor.
 #
 #     benchmarks/scores.sh DATA
 #
@@ -35,7 +35,3 @@ lookonce import aokvqa --captions "$data"/aokvqa/vinvl_captions_train.tsv --capt
 lookonce train aokvqa --questions "$data"/aokvqa/aokvqa_v1p0_train.json* --out aok "${small[@]}" --hints 0 --epochs 1 --skip-uncovered
 lookonce predict aok --questions "$data"/aokvqa/aokvqa_v1p0_val.json* --out aok.json --overwrite --candidates 1
 lookonce score aok.json --annotations "$data"/aokvqa/aokvqa_v1p0_val.json*
-
-for budget in "" "--max-memory 6GB" "--max-memory 5.4GB" "--max-memory 2.4GB --lora 16"; do
-    lookonce train store "${train[@]}" --out "memory${budget// /}" --preset thesis --steps 6 $budget
-done
