@@ -21,18 +21,20 @@ parser.add_argument("--batch-size", type=int, default=64, help="for generate")
 parser.add_argument("--candidates", type=int, help="beams for both; by default the run's")
 parser.add_argument("--device")
 parser.add_argument("--precision", choices=["fp32", "bf16"])
+parser.add_argument("--peer-precision", choices=["fp32", "bf16"], help="for generate; by default the same")
 options = parser.parse_args()
 run, answers = options.run, {}
 count = options.candidates or run.candidates
 beams = {"num_beams": count, "length_penalty": 0.0} if count > 1 else {}
 _, hardware = join_processes(options.device, options.precision)
+peer_precision = options.peer_precision or hardware.precision
 rows = prompts(run.store, options.questions, run=run.folder)
 
 
 @torch.inference_mode()
 def generate():
     """From finished prompts, so the peer is spared reading the store. Both load the model."""
-    model = load_trained(run, hardware).model.to(torch.bfloat16 if hardware.precision == "bf16" else torch.float32)
+    model = load_trained(run, hardware).model.to(torch.bfloat16 if peer_precision == "bf16" else torch.float32)
     tokenizer, ordered = (
         Tokenizer(reader_source(str(run.model_folder))).backend,
         sorted(rows, key=lambda row: row["tokens"]),
@@ -51,6 +53,5 @@ fast = common.seconds(
 )
 slow = common.seconds(generate, hardware.device)
 same = sum(row.get("candidates", [row])[0]["answer"] == answers[row["question_id"]] for row in ours)
-print(
-    f"{hardware}: generate {slow:.1f} s, predict {fast:.1f} s ({slow / fast:.2f}x). {same} of {len(ours)} are the same."
-)
+print(f"generate in {peer_precision}: {slow:.1f} s. predict on {hardware}: {fast:.1f} s ({slow / fast:.2f}x).")
+print(f"{same} of {len(ours)} answers are the same.")
